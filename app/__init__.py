@@ -1,0 +1,1 @@
+"""The Gradio page, the Space glue and the command line."""

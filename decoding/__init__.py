@@ -1,0 +1,28 @@
+"""Draftrace's library: race speculative decoding methods, and read what happened.
+
+    engine = load("small")
+    trace = engine.race("Why is the sky blue?", max_new_tokens=64)
+
+The names here are the public API. Everything in the submodules may change.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from decoding.errors import DraftraceError
+from decoding.settings import Settings
+from decoding.trace import Trace
+from decoding.version import __version__
+
+if TYPE_CHECKING:
+    from decoding.engine import load
+
+__all__ = ["DraftraceError", "Settings", "Trace", "__version__", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    """Importing torch takes seconds, and reading a trace or printing help needs none of it."""
+    if name != "load":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from decoding.engine import load
+
+    return load

@@ -1,0 +1,58 @@
+"""Whether checkpoints can race, judged from their small files before any weight is loaded."""
+
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+from decoding.errors import DraftraceError
+from decoding.models.adapter import Adapter
+from decoding.models.checkpoint import Checkpoint
+from decoding.models.weights import Shape, is_tuned_layout
+
+_RECURRENT_SETTINGS = ("state_size", "mamba_d_state", "mamba_state_dim", "lru_width", "rescale_every", "conv_L_cache")
+
+
+def check_architecture(model: Checkpoint) -> None:
+    config = model.text_config
+    heads = model.config.architectures or ["ForCausalLM"]
+    causal = any(head.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")) for head in heads)
+    if (
+        model.config.is_encoder_decoder
+        or not causal
+        or model.config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    ):
+        raise DraftraceError(f"{model.name} is not a causal language model.")
+    others = set(getattr(config, "layer_types", None) or []) - {"full_attention", "sliding_attention"}
+    if others or any(getattr(config, setting, None) for setting in _RECURRENT_SETTINGS):
+        kinds = " and ".join(sorted(others)) or "recurrent"
+        raise DraftraceError(f"{model.name} has {kinds} layers, which can't follow a tree of drafted tokens.")
+
+
+def check_tokenizers(target: Checkpoint, draft: Checkpoint) -> None:
+    """Every id that both know must be the same token. Padding and extra special tokens may differ."""
+    ours, theirs = ({id_: token for token, id_ in model.tokenizer.get_vocab().items()} for model in (target, draft))
+    added = set(target.tokenizer.added_tokens_decoder), set(draft.tokenizer.added_tokens_decoder)
+    for id_ in sorted((ours.keys() | theirs.keys()) - (added[0] & added[1])):
+        one_sided = (id_ not in theirs and id_ in added[0]) or (id_ not in ours and id_ in added[1])
+        if ours.get(id_) != theirs.get(id_) and not one_sided:
+            raise DraftraceError(
+                f"{draft.name} can't draft for {target.name}: their tokenizers differ "
+                f"(id {id_} is {theirs.get(id_)!r} in one and {ours.get(id_)!r} in the other)."
+            )
+
+
+def check_pard(draft: Checkpoint) -> None:
+    token, kind = getattr(draft.config, "pard_token", None), getattr(draft.config, "spd_type", "pard")
+    if kind != "pard":
+        raise DraftraceError(f"{draft.name} is a {kind!r} draft, which is another method than PARD.")
+    if token is None:
+        raise DraftraceError(
+            f"{draft.name} is not a PARD draft: its config has no pard_token. `draftrace adapt` trains one."
+        )
+    if not isinstance(token, int) or not 0 <= token < draft.text_config.vocab_size:
+        raise DraftraceError(f"{draft.name} has pard_token {token!r}, which is not a row of its embeddings.")
+
+
+def check_adapter(adapter: Adapter, draft: Checkpoint) -> None:
+    if not is_tuned_layout(draft.config) or not adapter.fits(Shape.of(draft.config)):
+        raise DraftraceError(
+            f"The adapter was trained for {adapter.header['base_model']} and doesn't fit {draft.name}."
+        )

@@ -1,0 +1,70 @@
+"""From a checkpoint to the best runner for it on a device."""
+
+import torch
+
+from decoding.limits import ARENA_SLOTS
+from decoding.models.adapter import Adapter
+from decoding.models.checkpoint import Checkpoint
+from decoding.models.devices import compute_dtype
+from decoding.models.general import GeneralRunner
+from decoding.models.graphs import GraphRunner
+from decoding.models.kernels import Linear, NativeLinear, choose_kernel
+from decoding.models.native import NativeRunner
+from decoding.models.runner import Runner
+from decoding.models.tuned import TunedRunner
+from decoding.models.weights import Shape, Weights, is_tuned_layout
+from decoding.progress import Progress, silent
+
+
+def load_runner(
+    checkpoint: Checkpoint,
+    device: torch.device,
+    *,
+    adapter: Adapter | None = None,
+    spread: bool = False,
+    progress: Progress = silent,
+) -> Runner:
+    """`spread` lays a model that is too big for `device` over all GPUs, through accelerate."""
+    progress(f"Fetching {checkpoint.name}", 0, 1)
+    checkpoint.fetch_weights()
+    progress(f"Loading {checkpoint.name}", 0, 1)
+    runner: Runner
+    if spread or not is_tuned_layout(checkpoint.config):
+        runner = GeneralRunner.load(checkpoint, device, spread=spread)
+    else:
+        weights = load_weights(checkpoint, device, progress=progress)
+        if device.type == "cuda":
+            runner = GraphRunner(weights, adapter)
+        else:
+            runner = (NativeRunner if weights.kernel is NativeLinear else TunedRunner)(weights, adapter)
+    if adapter is None:
+        runner.mask_token = getattr(checkpoint.config, "pard_token", None)
+    progress(f"Loading {checkpoint.name}", 1, 1)
+    return runner
+
+
+def load_weights(
+    checkpoint: Checkpoint, device: torch.device, *, kernel: type[Linear] | None = None, progress: Progress = silent
+) -> Weights:
+    return Weights(
+        checkpoint.config,
+        checkpoint.tensors(),
+        kernel=kernel or (choose_kernel(checkpoint.stored_dtype) if device.type == "cpu" else Linear),
+        device=device,
+        dtype=compute_dtype(device),
+        progress=lambda share: progress(f"Loading {checkpoint.name}", share, 1),
+    )
+
+
+def memory_needed(checkpoint: Checkpoint, device: torch.device) -> int:
+    """About the bytes that a model takes on `device`, judged from its config alone."""
+    config, size = checkpoint.text_config, compute_dtype(device).itemsize
+    if not is_tuned_layout(checkpoint.config):
+        return int(checkpoint.parameters * size * 1.15)
+    shape = Shape.of(config)
+    # A GPU holds the whole arena from the start; a CPU only the pages that a race touches.
+    slots = ARENA_SLOTS if device.type == "cuda" else 1024
+    cache = slots * shape.depth * 2 * shape.kv_heads * shape.head_dim * size
+    if device.type == "cpu" and choose_kernel(config.dtype or torch.float32) is not Linear:
+        size = 2
+    return int(checkpoint.parameters * size * 1.05) + cache
