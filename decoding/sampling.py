@@ -1,0 +1,94 @@
+"""Token choice, the same for targets and drafts.
+
+A pick is the argmax of the processed logits plus Gumbel noise, which is an exact sample. The noise
+depends only on (seed, position, token id), so one seed gives one text however a lane gets there,
+and a draft that ranks with the same noise tends to guess the target's sample.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from decoding.errors import DraftraceError
+from decoding.settings import Settings
+
+
+class Choice(NamedTuple):
+    """A token that a model ranked at one position."""
+
+    token: int
+    log_p: float  # log_softmax(scores)[token]: the model's confidence, given the noise
+    logits: Tensor  # [vocabulary], after penalty, temperature and filters
+    scores: Tensor  # [vocabulary], those plus the noise
+
+
+class Sampler:
+    """One per model and lane, so that threads and CUDA streams share nothing."""
+
+    def __init__(self, settings: Settings, vocabulary: int, prompt_length: int) -> None:
+        self._settings, self._vocabulary, self._prompt_length = settings, vocabulary, prompt_length
+        self._noises: dict[int, Tensor] = {}
+
+    def pick(self, logits: Tensor, text: Sequence[int], paths: Sequence[Sequence[int]]) -> list[Choice]:
+        """The best token of each row, where row i follows `text`, then `paths[i]`."""
+        return [choices[0] for choices in self.rank(logits, text, paths, 1)]
+
+    def rank(
+        self, logits: Tensor, text: Sequence[int], paths: Sequence[Sequence[int]], count: int
+    ) -> list[list[Choice]]:
+        """The best `count` allowed tokens of each row, best first. One host sync."""
+        if spare := self._vocabulary - logits.shape[1]:  # a draft's embeddings may be padded differently
+            logits = F.pad(logits, (0, spare), value=-math.inf)
+        scores = logits = self._penalise(logits, text, paths)
+        if self._settings.temperature > 0:
+            logits = self._filter(logits)
+            position = len(text) - self._prompt_length
+            self._noises = {key: noise for key, noise in self._noises.items() if key >= position}
+            scores = logits + torch.stack([self._noise(position + len(path), logits.device) for path in paths])
+        # Of tied tokens `max` takes the first, as transformers does; `topk` makes no promise.
+        _, tokens = scores.max(dim=1, keepdim=True) if count == 1 else scores.topk(min(count, self._vocabulary))
+        log_ps, tokens_by_row = torch.stack([scores.log_softmax(dim=1).gather(1, tokens), tokens.float()]).tolist()
+        if any(math.isnan(row[0]) for row in log_ps):
+            raise DraftraceError("A model's logits are not numbers: its weights are damaged, or overflow their dtype.")
+        return [
+            [Choice(int(token), log_p, *row) for token, log_p in zip(ids, values, strict=True) if log_p > -math.inf]
+            for ids, values, *row in zip(tokens_by_row, log_ps, logits, scores, strict=True)
+        ]
+
+    def _penalise(self, logits: Tensor, text: Sequence[int], paths: Sequence[Sequence[int]]) -> Tensor:
+        """Each row is penalised for the text and its own ancestors, never for a sibling."""
+        penalty = self._settings.repetition_penalty
+        if penalty == 1:
+            return logits
+        seen, longest = list(set(text)), max(map(len, paths))
+        rows = [[*seen, *path] + seen[:1] * (longest - len(path)) for path in paths]
+        index = torch.tensor(rows).to(logits.device, non_blocking=True)
+        values = logits.gather(1, index)
+        return logits.scatter(1, index, torch.where(values < 0, values * penalty, values / penalty))
+
+    def _filter(self, logits: Tensor) -> Tensor:
+        """Temperature, top-k, then top-p: transformers' order."""
+        settings = self._settings
+        logits = (logits - logits.amax(dim=1, keepdim=True)) / max(settings.temperature, 1e-20)
+        if 0 < settings.top_k < self._vocabulary:
+            logits = logits.masked_fill(logits < logits.topk(settings.top_k).values[:, -1:], -math.inf)
+        if settings.top_p < 1:
+            # numpy's vectorised sort is many times faster than torch's on a CPU.
+            rising = torch.from_numpy(np.sort(logits.numpy())) if logits.is_cpu else logits.sort().values
+            dropped = (rising.softmax(dim=1).cumsum(dim=1)[:, :-1] <= 1 - settings.top_p).sum(dim=1, keepdim=True)
+            logits = logits.masked_fill(logits < rising.gather(1, dropped), -math.inf)
+        return logits
+
+    def _noise(self, position: int, device: torch.device) -> Tensor:
+        if position not in self._noises:
+            key = hashlib.blake2b(f"{self._settings.seed} {position}".encode(), digest_size=8).digest()
+            generator = torch.Generator(device).manual_seed(int.from_bytes(key))
+            uniform = torch.rand(self._vocabulary, generator=generator, device=device, dtype=torch.float32)
+            self._noises[position] = -(-uniform.clamp_(min=1e-20).log()).log()
+        return self._noises[position]
