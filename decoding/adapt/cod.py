@@ -1,0 +1,61 @@
+"""Conditional drop-token packing (PARD, arXiv 2504.18583).
+
+One sequence trains every draft position. Depth 0 is the real text. The mask of depth j on anchor t
+sits at position t+j, sees the text up to t and its own anchor's shallower masks, and predicts token
+t+j+1. Each depth keeps a shrinking share of the anchors that the one before it kept, so every mask
+sees just what it will see at inference.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Packing:
+    """The rows of a packed sequence: `length` real tokens, then the masks."""
+
+    length: int
+    anchors: Tensor  # [rows]; a real token is its own anchor
+    depths: Tensor  # [rows]
+
+    @property
+    def positions(self) -> Tensor:
+        return self.anchors + self.depths
+
+    @property
+    def visible(self) -> Tensor:
+        """[rows, rows]: what each row attends to."""
+        anchors, depths = self.anchors, self.depths
+        text = (depths == 0) & (anchors <= anchors[:, None])
+        own_masks = (anchors == anchors[:, None]) & (depths <= depths[:, None])
+        return text | own_masks
+
+
+def pack(
+    length: int,
+    first_anchor: int,
+    shares: list[float],
+    generator: torch.Generator | None = None,
+    reachable: Tensor | None = None,
+) -> Packing:
+    """Pack `length` tokens with masks of depth j on a share `shares[j - 1]` of the anchors.
+
+    `reachable[p]` says whether a mask may stand at position p; a chain stops where it may not.
+    """
+    anchors, depths = [torch.arange(length)], [torch.zeros(length, dtype=torch.int64)]
+    kept = torch.arange(first_anchor, length - 1)
+    total = len(kept)
+    for depth, share in enumerate(shares, start=1):
+        kept = kept[kept + depth + 1 < length]  # it needs a token to predict
+        if reachable is not None:
+            kept = kept[reachable[kept + depth]]
+        kept = kept[torch.randperm(len(kept), generator=generator)[: round(share * total)]].sort().values
+        anchors.append(kept)
+        depths.append(torch.full_like(kept, depth))
+    return Packing(length, torch.cat(anchors), torch.cat(depths))
+
+
+def cod_shares(k: int, ratio: float, min_ratio: float) -> list[float]:
+    return [max(ratio**depth, min_ratio) for depth in range(1, k)]

@@ -1,0 +1,71 @@
+"""The student of the paper's recipe: every weight learns, and a mask is an ordinary token."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers import AutoModelForCausalLM
+
+from decoding.adapt.answers import Answer
+from decoding.adapt.cod import Packing, pack
+from decoding.errors import DraftraceError
+from decoding.models.checkpoint import Checkpoint, reading
+from decoding.models.general import attention_masks
+
+
+class FullStudent(nn.Module):
+    learning_rate, gradient_limit = 3e-5, 1.0
+
+    def __init__(self, draft: Checkpoint, device: torch.device, answers: Iterable[Answer]) -> None:
+        super().__init__()
+        self.draft = draft
+        draft.fetch_weights()
+        with reading(draft.name):
+            model: Any = AutoModelForCausalLM.from_pretrained(
+                draft.folder, dtype=torch.float32, trust_remote_code=False
+            )
+        self.model: Any = model.to(device)
+        self.mask_token = _spare_token(draft, {token for answer in answers for token in answer.tokens})
+
+    def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.parameters(), learning_rate, weight_decay=0)
+
+    def forward(self, answer: Answer, shares: list[float], generator: torch.Generator) -> Tensor:
+        """Cross-entropy to the answer's tokens, from real rows and masks alike."""
+        tokens, first = torch.tensor(answer.tokens), answer.prompt_length - 1
+        packing = pack(len(tokens), first, shares, generator)
+        wanted = F.pad(tokens, (0, 1), value=-100)[packing.positions[first:] + 1]  # -100: nothing follows the end
+        logits = self.logits(tokens, packing, first)
+        return F.cross_entropy(logits, wanted.to(logits.device), reduction="sum")
+
+    def logits(self, tokens: Tensor, packing: Packing, first: int) -> Tensor:
+        """The logits of the packed rows from `first` on."""
+        ids, positions = torch.where(packing.depths > 0, self.mask_token, tokens[packing.anchors]), packing.positions
+        logits: Tensor = self.model(
+            input_ids=ids[None].to(self.model.device),
+            position_ids=positions[None].to(self.model.device),
+            attention_mask=attention_masks(self.model, packing.visible, positions, positions),
+            use_cache=False,
+        ).logits[0, first:]
+        return logits
+
+    def save(self, path: Path, recipe: dict[str, Any]) -> None:
+        """An ordinary checkpoint whose config names the mask token, as the published drafts do."""
+        self.model.config.update({"pard_token": self.mask_token, "spd_type": "pard"})
+        self.model.to(self.draft.stored_dtype).save_pretrained(path)
+        self.draft.tokenizer.save_pretrained(path)
+
+
+def _spare_token(draft: Checkpoint, used: set[int]) -> int:
+    """A padding row that the tokenizer doesn't know, else a special token or any that is unused."""
+    if (existing := getattr(draft.config, "pard_token", None)) is not None:
+        return int(existing)
+    tokenizer, rows = draft.tokenizer, draft.text_config.vocab_size
+    special = sorted(tokenizer.added_tokens_decoder, reverse=True)
+    for token in [*range(len(tokenizer), rows), *special, *reversed(range(rows))]:
+        if token < rows and token not in used and token not in draft.stop_ids:
+            return int(token)
+    raise DraftraceError(f"{draft.name} has no unused token to serve as the mask.")

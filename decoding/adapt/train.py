@@ -1,0 +1,126 @@
+"""The training run: write answers, train with checkpoints, score, save. It scales out under `accelerate launch`."""
+
+import hashlib
+import json
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+
+from decoding.adapt.answers import Answer
+from decoding.adapt.cod import cod_shares
+from decoding.adapt.corpus import answer_prompts, split
+from decoding.adapt.full import FullStudent
+from decoding.adapt.mask_only import MaskOnlyStudent
+from decoding.adapt.recipe import Recipe
+from decoding.adapt.score import Score, Student, score
+from decoding.errors import DraftraceError
+from decoding.files import check_writable, claim_folder, replacing
+from decoding.models import compatibility
+from decoding.models.checkpoint import Checkpoint
+from decoding.models.weights import is_tuned_layout
+from decoding.progress import Progress, silent
+from decoding.prompts import Prompt
+
+_WARM_UP_STEPS = 20
+
+
+def adapt(
+    prompts: list[Prompt],
+    recipe: Recipe,
+    out: Path,
+    accelerator: Accelerator,
+    *,
+    save_every: int = 25,
+    progress: Progress = silent,
+) -> Score | None:
+    """Train and write `out`; the main process returns its score. Called again, it resumes from `out`.work."""
+    draft = Checkpoint.open(recipe.draft)
+    writer = Checkpoint.open(recipe.answers_from) if recipe.answers_from else draft
+    target = Checkpoint.open(recipe.target) if recipe.target else writer
+    _check(recipe, out, draft, [writer, target])
+    training, held_out = split(prompts, recipe)
+
+    work = out.with_name(out.name + ".work")
+    digest = hashlib.sha256(json.dumps([prompt.text for prompt in training + held_out]).encode()).hexdigest()
+    with accelerator.main_process_first():
+        # A run may be given more steps, or another pace, and go on.
+        claim_folder(work, recipe.model_dump(exclude={"steps", "batch", "learning_rate"}) | {"prompts": digest})
+    shared: dict[str, Any] = {"draft": draft, "recipe": recipe, "accelerator": accelerator, "progress": progress}
+    exam = answer_prompts(held_out, writer=target, temperature=0, folder=work / "held-out", **shared)
+    answers = answer_prompts(
+        training, writer=writer, temperature=recipe.temperature, folder=work / "training", **shared
+    )
+
+    with torch.random.fork_rng():
+        torch.manual_seed(recipe.seed)
+        device = accelerator.device
+        student = (
+            FullStudent(draft, device, answers + exam) if recipe.full else MaskOnlyStudent(draft, device, recipe.rank)
+        )
+        for step, loss in _train(student, answers, recipe, accelerator, work / "checkpoint.pt", save_every):
+            progress("Training" if loss is None else f"Training, loss {loss:.3f}", step, recipe.steps)
+    if not accelerator.is_main_process:
+        return None
+    student.save(out, recipe.model_dump())
+    progress("Scoring on held-out prompts", 0, 1)
+    return score(student, exam, recipe.k)
+
+
+def _check(recipe: Recipe, out: Path, draft: Checkpoint, writers: list[Checkpoint]) -> None:
+    for model in (draft, *writers):
+        compatibility.check_architecture(model)
+        compatibility.check_tokenizers(model, draft)
+    if not recipe.full and not is_tuned_layout(draft.config):
+        raise DraftraceError(f"An adapter needs a Llama, Qwen2 or Qwen3 layout. Train {draft.name} with --full.")
+    if out.resolve() == draft.folder.resolve():
+        raise DraftraceError(f"{out} is the draft itself; write the result somewhere else.")
+    if out.exists() and not out.with_name(out.name + ".work").exists() and (out.is_file() or any(out.iterdir())):
+        raise DraftraceError(f"{out} exists already. Remove it, or choose another --out.")
+    check_writable(out / "config.json" if recipe.full else out)
+
+
+def _train(
+    student: Student, answers: list[Answer], recipe: Recipe, accelerator: Accelerator, checkpoint: Path, save_every: int
+) -> Iterator[tuple[int, float | None]]:
+    """Yield (steps done, loss per answer token). A step's data depends on its number alone, so a resume is exact."""
+    peak = recipe.learning_rate or student.learning_rate
+    optimizer, done = student.optimizer(peak), 0
+    if checkpoint.exists():
+        state = torch.load(checkpoint, map_location=accelerator.device, weights_only=True)
+        student.load_state_dict(state["student"])
+        optimizer.load_state_dict(state["optimizer"])
+        done = state["steps"]
+    model, optimizer = accelerator.prepare(student.train(), optimizer)
+    shares, per_step = cod_shares(recipe.k, recipe.ratio, recipe.min_ratio), recipe.batch * accelerator.num_processes
+    yield done, None
+
+    for step in range(done, recipe.steps):
+        for group in optimizer.param_groups:
+            group["lr"] = peak * min(1, (step + 1) / min(_WARM_UP_STEPS, recipe.steps / 10)) * (1 - step / recipe.steps)
+        batch = {draw: _draw(answers, draw, recipe.seed) for draw in range(step * per_step, (step + 1) * per_step)}
+        tokens = sum(len(answer.tokens) - answer.prompt_length for answer in batch.values()) / accelerator.num_processes
+        total = 0.0
+        for draw in list(batch)[accelerator.process_index :: accelerator.num_processes]:
+            loss = model(batch[draw], shares, torch.Generator().manual_seed(recipe.seed + draw)) / tokens
+            accelerator.backward(loss)
+            total += loss.item()
+        if not torch.nn.utils.clip_grad_norm_(student.parameters(), student.gradient_limit).isfinite():
+            raise DraftraceError(f"Training diverged at step {step + 1}. Run it again with a lower --learning-rate.")
+        optimizer.step()
+        optimizer.zero_grad()
+        if accelerator.is_main_process and ((step + 1) % save_every == 0 or step + 1 == recipe.steps):
+            with replacing(checkpoint) as scratch:
+                torch.save(
+                    {"student": student.state_dict(), "optimizer": optimizer.state_dict(), "steps": step + 1}, scratch
+                )
+        yield step + 1, total
+
+
+def _draw(answers: list[Answer], draw: int, seed: int) -> Answer:
+    """The `draw`th answer of an endless series of shuffled epochs."""
+    epoch, place = divmod(draw, len(answers))
+    return random.Random(f"{seed} {epoch}").sample(answers, len(answers))[place]
