@@ -62,7 +62,7 @@ class Engine:
         self.lineup, self.runners = lineup, runners
         self._target = lineup.checkpoints["target"]
         self._labels = Labels(self._target.tokenizer)
-        self._context_length = min(checkpoint.context_length for checkpoint in lineup.checkpoints.values())
+        self.context_length = min(checkpoint.context_length for checkpoint in lineup.checkpoints.values())
         self._costs: dict[str, Costs] = {}
         self._warm = False
 
@@ -85,10 +85,10 @@ class Engine:
             raise DraftraceError(f"The prompt has no tokens, or one that {self._target.name} has no embedding for.")
         if len(ids) > limits.MAX_PROMPT_TOKENS:
             raise DraftraceError(f"The prompt has {len(ids)} tokens; the limit is {limits.MAX_PROMPT_TOKENS}.")
-        if len(ids) + resolved.max_new_tokens > self._context_length:
+        if len(ids) + resolved.max_new_tokens > self.context_length:
             raise DraftraceError(
                 f"The prompt's {len(ids)} tokens and {resolved.max_new_tokens} new ones don't fit "
-                f"these models' context of {self._context_length}. Shorten the prompt or the answer."
+                f"these models' context of {self.context_length}. Shorten the prompt or the answer."
             )
         return ids, resolved
 
@@ -115,7 +115,7 @@ class Engine:
         settings = self.settings(**overrides)
         if settings.seed is None and settings.temperature > 0:
             settings = settings.replace(seed=secrets.randbelow(2**31))
-        for _ in self._prepare(settings, len(prompt_ids) + settings.max_new_tokens):
+        for _ in self.prepare(settings, len(prompt_ids) + settings.max_new_tokens):
             yield Update(placeholder, "Warming up")
         trace = self._new_trace(prompt, prompt_ids, settings)
         missing = self.lineup.missing
@@ -125,10 +125,10 @@ class Engine:
     def _warm_up(self) -> Generator[None]:
         if self._warm:
             return
-        yield from self._prepare(self.settings(), 0)
+        yield from self.prepare(self.settings(), 0)
         if self.lineup.preset.tuning == "calibrated":
             costs: dict[str, Costs] = {}
-            yield from measure_costs(self.runners, costs, self._context_length)
+            yield from measure_costs(self.runners, costs, self.context_length)
             self._costs = costs
         # A few sampled tokens in every lane, so that no clock pays for a first call.
         rehearsal = self.settings(max_new_tokens=3, temperature=1, seed=0)
@@ -136,7 +136,8 @@ class Engine:
             yield
         self._warm = True
 
-    def _prepare(self, settings: Settings, length: int) -> Iterator[None]:
+    def prepare(self, settings: Settings, length: int) -> Iterator[None]:
+        """Ready the runners for every pass that these settings can ask of a text this long."""
         checked = max(settings.speculative_k, settings.pard_k, settings.card_path_limit, *CALIBRATION_SIZES) + 1
         yield from self.runners["target"].prepare(checked, length + checked)
         if "draft" in self.runners:

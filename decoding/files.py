@@ -87,7 +87,7 @@ def parse_json(data: str | bytes, name: str) -> Any:
 
 def claim_folder(folder: Path, job: dict[str, Any]) -> None:
     """Make `folder` the work folder of `job`, or check that it is: a resumed run must be the same run."""
-    path, job = folder / "job.json", json.loads(json.dumps(job))
+    path, job = folder / ".job", json.loads(json.dumps(job))
     if not path.exists():
         write_text(path, json.dumps(job, indent=2))
         return

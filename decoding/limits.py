@@ -13,6 +13,7 @@ MAX_TREE_NODES = 2048  # width x (path limit + ratio)
 MAX_TRACE_BYTES = 64 * 2**20
 MAX_PROMPT_FILE_BYTES = 32 * 2**20
 MAX_JSON_DEPTH = 32
+MAX_REPEATS = 100
 
 # Cache slots per model: one prompt, every lane's answer, CARD's tree, and a pass in flight.
 ARENA_SLOTS = MAX_PROMPT_TOKENS + 4 * MAX_NEW_TOKENS + MAX_TREE_NODES + 512

@@ -47,9 +47,9 @@ def summarise(trace: "Trace", lane: "Lane") -> Summary:
         speedup=_rate(lane) / _rate(baseline) if baseline and baseline.rounds and lane.rounds else None,
         target_passes=len(lane.rounds),
         tokens_per_pass=len(lane.token_ids) / len(lane.rounds) if lane.rounds else 0,
-        acceptance=_share([accepted for position in positions for accepted in position]),
+        acceptance=share([accepted for position in positions for accepted in position]),
         acceptance_by_position=[sum(position) / len(position) for position in positions],
-        hit_rate=_share(hits),
+        hit_rate=share(hits),
         prompt_seconds=trace.prompt_seconds + lane.draft_prompt_seconds,
         target_seconds=sum(span.end - span.start for span in spans if span.model == "target"),
         draft_seconds=sum(span.end - span.start for span in spans if span.model == "draft"),
@@ -74,7 +74,7 @@ def _rate(lane: "Lane") -> float:
     return len(lane.token_ids) / seconds(lane) if lane.rounds else 0
 
 
-def _share(outcomes: list[bool]) -> float | None:
+def share(outcomes: list[bool]) -> float | None:
     return sum(outcomes) / len(outcomes) if outcomes else None
 
 

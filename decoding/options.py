@@ -31,4 +31,6 @@ def explain(error: ValidationError) -> str:
     if problem["type"] == "value_error":
         return f"{where}: {problem['ctx']['error']}." if where else f"{problem['ctx']['error']}."
     complaint = problem["msg"].removeprefix("Input ")
-    return f"{where or 'It'} {complaint if complaint.startswith('should') else f'is wrong: {complaint}'}, not {repr(problem['input'])[:60]}."
+    if not complaint.startswith("should"):
+        return f"{where or 'It'} is wrong: {complaint}."
+    return f"{where or 'It'} {complaint}, not {repr(problem['input'])[:60]}."

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from decoding.errors import DraftraceError
 from decoding.files import ASSETS, home, parse_json, read_bytes, write_text
@@ -25,7 +25,7 @@ class Preset(Options):
     memory_gb: float = 0
     gated: bool = False
     tuning: Literal["tuned", "provisional", "calibrated"] = "calibrated"
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("settings")
     @classmethod

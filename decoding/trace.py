@@ -135,6 +135,7 @@ class Environment(_Record):
     tuning: Literal["tuned", "provisional", "calibrated"]  # where the default settings came from
     calibration: dict[str, dict[str, float]] | None = None  # seconds per pass, by role and token count
     notes: list[str] = []
+    peak_memory_bytes: Count | None = None  # in a benchmark: the most that the process had used by then
 
 
 class Trace(_Record):

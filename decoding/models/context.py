@@ -56,7 +56,7 @@ class Context:
         for row, entry in zip(visible, range(start, len(self)), strict=True):
             while entry >= 0 and self._positions[entry] != entry:
                 row[entry] = True
-                entry = self._parents[entry]  # noqa: PLW2901
+                entry = self._parents[entry]
             row[: entry + 1] = True  # an entry whose depth is its index descends from all before it
         wanted = len(ids) if rows is None else rows
         step = Step(np.array(ids, dtype=np.int64), positions[start:], self._slots, positions, visible, masks, wanted)

@@ -3,6 +3,7 @@
 import functools
 import os
 import platform
+import sys
 from pathlib import Path
 
 import psutil
@@ -45,6 +46,17 @@ def free_memory(device: torch.device) -> int:
     ceiling = limit.read_text().strip() if limit.exists() else ""
     available: int = psutil.virtual_memory().available
     return min(available, int(ceiling)) if ceiling.isdigit() else available
+
+
+def peak_memory(used: set[torch.device]) -> int:
+    """The most bytes that this process has held: on its GPUs if it uses any, else resident."""
+    if cards := [device for device in used if device.type == "cuda"]:
+        return sum(map(torch.cuda.max_memory_reserved, cards))
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 @functools.cache
