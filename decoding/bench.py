@@ -49,14 +49,7 @@ class Bench:
         claim_folder(self.folder, job)
         # A repeat follows the whole file, so that drift in the machine shows as spread.
         self._races = [(index, repeat) for repeat in range(repeats) for index in range(len(prompts))]
-
-    @property
-    def total(self) -> int:
-        return len(self._races)
-
-    @property
-    def done(self) -> int:
-        return sum(self._path(*race).exists() for race in self._races)
+        self.total, self.done = len(self._races), self._count_done()
 
     def settle(self) -> Generator[None]:
         """Fix the settings. Calibration may differ between runs, and one result must have one set."""
@@ -78,6 +71,7 @@ class Bench:
             devices = {device for runner in self._engine.runners.values() for device in runner.devices}
             update.trace.environment.peak_memory_bytes = peak_memory(devices)
             update.trace.save(path)
+            self.done = self._count_done()
             yield
 
     def report(self) -> Report:
@@ -90,6 +84,9 @@ class Bench:
                 if path.exists()
             ]
         )
+
+    def _count_done(self) -> int:
+        return sum(self._path(*race).exists() for race in self._races)
 
     def _path(self, index: int, repeat: int) -> Path:
         return self.folder / f"prompt-{index + 1:04d}-repeat-{repeat + 1}.json"

@@ -5,8 +5,8 @@ import html
 import plotly.graph_objects as go
 
 from decoding.report import Report
+from decoding.settings import NAMES
 
-NAMES = {"baseline": "Baseline", "speculative": "Speculative", "pard": "PARD", "card": "CARD"}
 _COLOURS = {"baseline": "#7b8494", "speculative": "#c9822b", "pard": "#7a5af0", "card": "#0e9aa7"}
 
 

@@ -18,7 +18,7 @@ from decoding.presets import Preset, choose_preset, open_alternative
 from decoding.progress import Progress, silent
 from decoding.race import Update, new_lane, run_race
 from decoding.settings import Settings
-from decoding.text import Labels, encode_prompt
+from decoding.text import Labels, check_prompt, encode_prompt
 from decoding.trace import Trace, finish
 
 T = TypeVar("T")
@@ -103,6 +103,11 @@ class Engine:
             raise DraftraceError(missing[resolved.methods[0]])
         return resolved.replace(methods=methods)
 
+    def left_out(self, **settings: Any) -> list[str]:
+        """Why each wanted method that lacks a draft won't run."""
+        wanted = Settings(**(self.lineup.preset.settings | settings)).methods
+        return [reason for method, reason in self.lineup.missing.items() if method in wanted]
+
     def warm_up(self) -> Generator[None]:
         """Do now what the first race would do first, yielding between steps."""
         return _exclusively(self._warm_up())
@@ -118,8 +123,7 @@ class Engine:
         for _ in self.prepare(settings, len(prompt_ids) + settings.max_new_tokens):
             yield Update(placeholder, "Warming up")
         trace = self._new_trace(prompt, prompt_ids, settings)
-        missing = self.lineup.missing
-        trace.environment.notes += [missing[method] for method in Settings(**overrides).methods if method in missing]
+        trace.environment.notes += self.left_out(**overrides)
         yield from run_race(trace, settings, self.runners, self._labels, self._target.stop_ids)
 
     def _warm_up(self) -> Generator[None]:
@@ -154,16 +158,6 @@ class Engine:
             environment=describe_environment(self.lineup, self.runners, self._costs),
             lanes=[new_lane(method, settings, self.runners) for method in settings.methods],
         )
-
-
-def check_prompt(prompt: str) -> None:
-    """The checks that need no tokenizer, so that they can come before loading."""
-    if not isinstance(prompt, str) or not prompt.strip():
-        raise DraftraceError("The prompt is empty. Write something for the models to answer.")
-    if len(prompt) > limits.MAX_PROMPT_CHARACTERS:
-        raise DraftraceError(f"The prompt has {len(prompt)} characters; the limit is {limits.MAX_PROMPT_CHARACTERS}.")
-    if any("\ud800" <= character <= "\udfff" for character in prompt):
-        raise DraftraceError("The prompt is not valid Unicode text.")
 
 
 def _exclusively(steps: Generator[T]) -> Generator[T]:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -41,8 +41,10 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_bytes(text.encode())
 
 
-def check_writable(path: Path) -> None:
+def check_writable(path: Path, sources: Iterable[Path] = ()) -> None:
     """Fail now, before the work whose result would have nowhere to go."""
+    if any(path.resolve() == source.resolve() for source in sources):
+        raise DraftraceError(f"Won't overwrite {path}: it is the input.")
     if path.is_dir():
         raise DraftraceError(f"Can't write {path}: it is a folder.")
     parent = next(folder for folder in path.absolute().parents if folder.exists())

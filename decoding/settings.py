@@ -9,6 +9,7 @@ from decoding.options import Options
 
 Method = Literal["baseline", "speculative", "pard", "card"]
 METHODS: tuple[Method, ...] = get_args(Method)
+NAMES: dict[Method, str] = {"baseline": "Baseline", "speculative": "Speculative", "pard": "PARD", "card": "CARD"}
 
 _Length = Annotated[int, Field(ge=1, le=limits.MAX_K)]
 _Confidence = Annotated[float, Field(ge=0, lt=1)]

@@ -3,10 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
+from decoding import limits
 from decoding.errors import DraftraceError, first_line
 
 _CONTEXT = 4  # tokens decoded before a piece: enough for its leading space and its first bytes
 _UNFINISHED = "\ufffd"
+
+
+def check_prompt(prompt: str) -> None:
+    """The checks that need no tokenizer, so that they can come before loading."""
+    if not isinstance(prompt, str) or not prompt.strip():
+        raise DraftraceError("The prompt is empty. Write something for the models to answer.")
+    if len(prompt) > limits.MAX_PROMPT_CHARACTERS:
+        raise DraftraceError(f"The prompt has {len(prompt)} characters; the limit is {limits.MAX_PROMPT_CHARACTERS}.")
+    if any("\ud800" <= character <= "\udfff" for character in prompt):
+        raise DraftraceError("The prompt is not valid Unicode text.")
 
 
 def encode_prompt(tokenizer: Any, prompt: str, *, raw: bool) -> list[int]:

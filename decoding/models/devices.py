@@ -21,7 +21,7 @@ def default_device() -> torch.device:
         raise DraftraceError(f"DRAFTRACE_DEVICE is {wanted!r}; choose cpu or cuda.")
     if wanted == "cuda" and not torch.cuda.is_available():
         raise DraftraceError("DRAFTRACE_DEVICE is cuda, but torch finds no GPU.")
-    return CPU if wanted == "cpu" else torch.device("cuda", 0)
+    return CPU if wanted == "cpu" else torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
 
 
 def on_zero_gpu() -> bool:
@@ -29,7 +29,10 @@ def on_zero_gpu() -> bool:
 
 
 def gpus() -> list[torch.device]:
-    return [torch.device("cuda", index) for index in range(1 if on_zero_gpu() else torch.cuda.device_count())]
+    """The GPUs that this process may use. Under `accelerate launch` each has one of its own."""
+    if on_zero_gpu() or "LOCAL_RANK" in os.environ:
+        return [default_device()]
+    return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
 
 
 def compute_dtype(device: torch.device) -> torch.dtype:

@@ -1,0 +1,29 @@
+"""The `draftrace` command. Each subcommand imports torch only once its arguments have passed."""
+
+import argparse
+import sys
+
+from app.cli import adapt, bench, deploy, export, race, serve, tune
+from app.cli.output import printable
+from decoding import DraftraceError, __version__
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("draftrace", description="Race speculative decoding methods.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (serve, race, bench, tune, adapt, export, deploy):
+        name = command.__name__.rpartition(".")[2]
+        subparser = commands.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
+        command.configure(subparser)
+        subparser.set_defaults(run=command.run)
+    arguments = parser.parse_args(argv)
+    try:
+        arguments.run(arguments)
+    except DraftraceError as error:
+        print(f"draftrace: {printable(str(error))}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("draftrace: stopped.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,42 @@
+"""Train a PARD draft from a prompt file. Run it again to resume."""
+
+import argparse
+from pathlib import Path
+
+from app.cli import output
+from app.cli.arguments import add_options, given
+from decoding.adapt.recipe import Recipe
+from decoding.errors import DraftraceError
+from decoding.prompts import read_prompts
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("prompts", type=Path, metavar="PROMPT_FILE", help="Text, CSV, JSON or JSONL.")
+    text = "The adapter file, or with --full the checkpoint's folder. Work in progress goes to OUT.work."
+    parser.add_argument("--out", type=Path, required=True, help=text)
+    parser.add_argument(
+        "--save-every", type=int, default=25, metavar="N", help="Steps between checkpoints. Default: 25."
+    )
+    add_options(parser, Recipe, "recipe", defaults=True)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    recipe, prompts = Recipe(**given(arguments, Recipe)), read_prompts(arguments.prompts)
+    if arguments.save_every < 1:
+        raise DraftraceError(f"--save-every should be at least 1, not {arguments.save_every}.")
+    from decoding.adapt.train import adapt
+    from decoding.processes import start_accelerator
+
+    with start_accelerator() as accelerator, output.progress_bar(quiet=not accelerator.is_main_process) as progress:
+        score = adapt(
+            prompts, recipe, arguments.out.absolute(), accelerator, save_every=arguments.save_every, progress=progress
+        )
+    if score:
+        positions = [str(position + 1) for position in range(recipe.k)]
+        output.print_table(
+            "Held-out prompts",
+            ["Draft position", *positions],
+            [["Agreement", *(f"{share:.0%}" for share in score.agreement)]],
+        )
+        output.say(f"That is {score.tokens_per_pass:.2f} tokens per target pass at K={recipe.k}.")
+        output.say(f"Wrote {arguments.out}: race it with --pard. {arguments.out}.work is only needed to train on.")

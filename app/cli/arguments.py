@@ -1,0 +1,50 @@
+"""The flags that several subcommands share."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from decoding.options import Options
+from decoding.progress import Progress
+from decoding.settings import Settings
+
+if TYPE_CHECKING:
+    from decoding.engine import Engine
+
+
+def add_models(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("models", "A preset, or your own by Hub id or folder. Default: by machine.")
+    group.add_argument("--preset", metavar="NAME", help="A bundled preset, or one that `tune` saved.")
+    group.add_argument("--target", metavar="ID", help="The large model.")
+    group.add_argument("--draft", metavar="ID", help="The small model, for CARD and speculative decoding.")
+    group.add_argument("--pard", metavar="ID", help="A PARD checkpoint, or an adapter file for the draft.")
+
+
+def load_engine(arguments: argparse.Namespace, progress: Progress) -> "Engine":
+    from decoding import load
+
+    return load(
+        arguments.preset, target=arguments.target, draft=arguments.draft, pard=arguments.pard, progress=progress
+    )
+
+
+def add_options(parser: argparse.ArgumentParser, options: type[Options], title: str, *, defaults: bool) -> None:
+    """One flag for each field. The values stay text: `options` converts and checks them."""
+    group = parser.add_argument_group(title)
+    for name, field in options.model_fields.items():
+        flag, text = "--" + name.replace("_", "-"), field.description or ""
+        if field.annotation is bool:
+            group.add_argument(flag, action="store_true", default=None, help=text)
+        else:
+            text += f" Default: {field.default}." if defaults and not field.is_required() and field.default else ""
+            group.add_argument(flag, required=field.is_required(), metavar=name.split("_")[-1].upper(), help=text)
+
+
+def given(arguments: argparse.Namespace, options: type[Options]) -> dict[str, Any]:
+    """The fields of `options` that the command line set, checked."""
+    values = {name: value for name in options.model_fields if (value := getattr(arguments, name)) is not None}
+    return options(**values).model_dump(mode="json", include=set(values))
+
+
+def add_race_options(parser: argparse.ArgumentParser) -> None:
+    add_models(parser)
+    add_options(parser, Settings, "settings (the preset's, unless given)", defaults=False)

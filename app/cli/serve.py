@@ -1,0 +1,17 @@
+"""Serve the page."""
+
+import argparse
+
+from app.cli.arguments import add_models
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--host", help="The address to listen on. Default: 127.0.0.1, this machine alone.")
+    parser.add_argument("--port", type=int, help="Default: the first free one from 7860.")
+    add_models(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from app.serve import serve
+
+    serve(**{name: getattr(arguments, name) for name in ("preset", "target", "draft", "pard", "host", "port")})
