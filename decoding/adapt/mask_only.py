@@ -45,7 +45,7 @@ class _FrozenNative(NativeLinear):
 class MaskOnlyStudent(nn.Module):
     """Real tokens never meet the adapter, so they need no backward pass, and they are the teacher."""
 
-    learning_rate, gradient_limit = 2e-3, 10.0
+    learning_rate, gradient_limit = 8e-3, 10.0
 
     def __init__(self, draft: Checkpoint, device: torch.device, rank: int) -> None:
         super().__init__()

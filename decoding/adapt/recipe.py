@@ -25,7 +25,7 @@ class Recipe(Options):
     rank: int = Field(16, ge=1, le=256, description="The adapter's LoRA rank.")
     steps: int = Field(500, ge=1, description="Optimiser steps.")
     batch: int = Field(2, ge=1, description="Answers per step and process.")
-    learning_rate: float | None = Field(None, gt=0, description="Peak rate. Default: 2e-3, or 3e-5 with --full.")
+    learning_rate: float | None = Field(None, gt=0, description="Peak rate. Default: 8e-3, or 3e-5 with --full.")
     answers: int | None = Field(None, ge=1, description="Training answers to write. Default: one per prompt.")
     answer_tokens: int = Field(128, ge=4, le=MAX_NEW_TOKENS, description="The longest answer.")
     temperature: float = Field(0.5, ge=0, description="The temperature of the training answers.")

@@ -4,6 +4,7 @@ import hashlib
 import json
 import random
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -104,9 +105,11 @@ def _train(
         batch = {draw: _draw(answers, draw, recipe.seed) for draw in range(step * per_step, (step + 1) * per_step)}
         tokens = sum(len(answer.tokens) - answer.prompt_length for answer in batch.values()) / accelerator.num_processes
         total = 0.0
-        for draw in list(batch)[accelerator.process_index :: accelerator.num_processes]:
-            loss = model(batch[draw], shares, torch.Generator().manual_seed(recipe.seed + draw)) / tokens
-            accelerator.backward(loss)
+        own = list(batch)[accelerator.process_index :: accelerator.num_processes]
+        for draw in own:
+            with nullcontext() if draw == own[-1] else accelerator.no_sync(model):
+                loss = model(batch[draw], shares, torch.Generator().manual_seed(recipe.seed + draw)) / tokens
+                accelerator.backward(loss)
             total += loss.item()
         if not torch.nn.utils.clip_grad_norm_(student.parameters(), student.gradient_limit).isfinite():
             raise DraftraceError(f"Training diverged at step {step + 1}. Run it again with a lower --learning-rate.")
