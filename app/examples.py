@@ -1,0 +1,24 @@
+"""The example prompts. Each has a recording of a real race."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from decoding.files import ASSETS
+
+
+@dataclass(frozen=True)
+class Example:
+    name: str
+    title: str
+    prompt: str
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def recording(self) -> Path:
+        return ASSETS / "recordings" / f"{self.name}.json"
+
+
+def examples() -> list[Example]:
+    return [Example(**entry) for entry in json.loads((ASSETS / "examples.json").read_bytes())]

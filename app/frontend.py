@@ -1,0 +1,56 @@
+"""Joins Gradio's components to the ES modules in assets/page/.
+
+Gradio evaluates templates as JavaScript, so ours are fixed. Text from users and models travels as
+data, and the modules write it with `textContent`.
+"""
+
+import json
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import gradio as gr
+
+from decoding.files import ASSETS
+
+PAGE = ASSETS / "page"
+PLOTLY = Path(str(files("plotly") / "package_data" / "plotly.min.js"))
+
+
+def url(path: Path) -> str:
+    """Where the page finds a file among Gradio's static paths."""
+    return f"gradio_api/file={quote(path.absolute().as_posix())}"
+
+
+def head() -> str:
+    sheets = (ASSETS / "player" / "player.css", PAGE / "page.css")
+    return "".join(f'<link rel="stylesheet" href="{url(sheet)}">' for sheet in sheets)
+
+
+def widget(module: str, value: Any = "", **options: Any) -> gr.HTML:
+    """A component that `mount` in assets/page/MODULE.js draws. Options unknown to gr.HTML become its props."""
+    return gr.HTML(
+        value,
+        html_template="",
+        js_on_load=f"{_imported(module)}.then((m) => m.mount({{element, props, server, trigger, watch}}));",
+        apply_default_css=False,
+        elem_id=module,
+        **options,
+    )
+
+
+def call(module: str, function: str) -> str:
+    """For an event's `js`: call a module's function with the event's inputs."""
+    return f"async (...inputs) => (await {_imported(module)}).{function}(...inputs)"
+
+
+def enable_while_busy(source: gr.HTML, *, start: gr.Button, stop: gr.Button) -> None:
+    """Swap two buttons in the browser, as a widget triggers `play` and `end`."""
+    for event, busy in ((source.play, True), (source.end, False)):
+        updates = json.dumps([gr.update(interactive=not busy), gr.update(interactive=busy)])
+        event(None, outputs=[start, stop], js=f"() => {updates}", trigger_mode="multiple")
+
+
+def _imported(module: str) -> str:
+    return f"import(new URL({json.dumps(url(PAGE / f'{module}.js'))}, document.baseURI))"

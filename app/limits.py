@@ -1,0 +1,7 @@
+"""The server's own limits, on top of the library's. The page and the API share them."""
+
+MAX_QUEUE = 32  # races that wait, beside the one that runs
+MAX_REQUEST_BYTES = 2**20  # any request but an upload
+
+SPACE_PROMPT_TOKENS = 1024
+SPACE_NEW_TOKENS = 512

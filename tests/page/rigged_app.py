@@ -1,0 +1,59 @@
+"""Runs app.py with faults that a test can switch on, by making files in $DRAFTRACE_HOME/faults.
+
+hold       the models don't load while this exists
+download   loading fails as a download does
+slow       every pass takes 20 ms longer
+memory     the target's passes run out of memory
+draft      passes on CARD's draft thread raise
+"""
+
+import os
+import runpy
+import sys
+import threading
+import time
+from pathlib import Path
+
+FAULTS = Path(os.environ["DRAFTRACE_HOME"]) / "faults"
+
+if os.environ.get("SPACES_ZERO_GPU"):  # with torch hidden, `spaces` forks and schedules but leaves CUDA alone
+    sys.modules["torch"] = None
+    import spaces  # noqa: F401
+
+    del sys.modules["torch"]
+
+import torch  # noqa: E402
+
+from decoding.models import checkpoint  # noqa: E402
+from decoding.models.context import Context  # noqa: E402
+
+fetch_weights, run = checkpoint.Checkpoint.fetch_weights, Context.run
+
+
+def rigged_fetch(self):
+    while (FAULTS / "hold").exists():
+        time.sleep(0.05)
+    if (FAULTS / "download").exists():
+        raise checkpoint.DownloadError(f"Can't download {self.name}: connection reset.")
+    return fetch_weights(self)
+
+
+def rigged_run(self, *args, **kwargs):
+    with (FAULTS.parent / "passes").open("a") as log:
+        log.write(f"{os.getpid()}\n")
+    if (FAULTS / "slow").exists():
+        time.sleep(0.02)
+    if (FAULTS / "memory").exists():
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+    if (FAULTS / "draft").exists() and "draft" in threading.current_thread().name:
+        raise ValueError("the <b>draft</b> broke")
+    return run(self, *args, **kwargs)
+
+
+def refuse_cuda():
+    raise AssertionError("CUDA was initialised")
+
+
+checkpoint.Checkpoint.fetch_weights, Context.run = rigged_fetch, rigged_run
+torch.cuda._lazy_init = refuse_cuda
+runpy.run_path("app.py", run_name="__main__")

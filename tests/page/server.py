@@ -1,0 +1,132 @@
+"""The real app in a process of its own, on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+ROOT = Path(__file__).parents[2]
+PATIENCE = 180  # seconds; a busy machine is no failure
+
+# No calibration, so that every run of a prompt has the same rounds.
+TINY_SETTINGS = {"max_new_tokens": 24, "pard_k": 3, "speculative_k": 2, "card_schedule": "turns"}
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return result
+
+
+@dataclass
+class Server:
+    url: str
+    home: Path
+    process: subprocess.Popen
+
+    @contextmanager
+    def fault(self, name):
+        """See rigged_app.py."""
+        path = self.home / "faults" / name
+        path.touch()
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+    def passes(self):
+        """The process id behind each forward pass so far."""
+        path = self.home / "passes"
+        return [int(line) for line in path.read_text().split()] if path.exists() else []
+
+    def wait_until_idle(self):
+        def idle():
+            before = len(self.passes())
+            time.sleep(0.5)
+            return len(self.passes()) == before
+
+        until(idle)
+
+    def log(self):
+        return (self.home / "log").read_text()
+
+
+@contextmanager
+def running(home, family=None, *, preset="tiny", faults=(), **environment):
+    """With a tiny `family` the app is rigged for faults; without one it is plain `python app.py`."""
+    for folder in ("presets", "faults"):
+        (home / folder).mkdir(parents=True, exist_ok=True)
+    for name in faults:
+        (home / "faults" / name).touch()
+    if family:
+        tiny = family._asdict() | {"tuning": "tuned", "settings": TINY_SETTINGS}
+        (home / "presets" / "tiny.json").write_text(json.dumps(tiny))
+        environment["CPU_CORES"] = "1"
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    environment |= {
+        "DRAFTRACE_HOME": str(home),
+        "DRAFTRACE_PRESET": preset,
+        "GRADIO_SERVER_PORT": str(port),
+        "GRADIO_TEMP_DIR": str(home / "gradio"),
+    }
+    command = [sys.executable, *(["-m", "tests.page.rigged_app"] if family else ["app.py"])]
+    with (home / "log").open("w") as log:
+        process = subprocess.Popen(
+            command, cwd=ROOT, env=os.environ | environment, stdout=log, stderr=log, start_new_session=True
+        )
+    server = Server(f"http://127.0.0.1:{port}", home, process)
+    try:
+        until(lambda: "Draftrace is at" in server.log() or process.poll() is not None)
+        assert process.poll() is None, server.log()
+        yield server
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, 9)  # with any ZeroGPU worker that it forked
+        process.wait()
+
+
+class Call:
+    """One request to the API, over plain HTTP as a browser makes it."""
+
+    def __init__(self, server, *data, headers=None):
+        self.server, self.session = server, os.urandom(8).hex()
+        config = httpx.get(f"{server.url}/config", timeout=PATIENCE).json()
+        index = next(event["id"] for event in config["dependencies"] if event["api_name"] == "race")
+        self.ids = {"fn_index": index, "session_hash": self.session}
+        self.response = self._post("queue/join", {"data": data}, headers)
+
+    def messages(self):
+        """Closing this generator drops the connection."""
+        address = f"{self.server.url}/gradio_api/queue/data?session_hash={self.session}"
+        with httpx.stream("GET", address, timeout=PATIENCE) as stream:
+            yield from (json.loads(line[5:]) for line in stream.iter_lines() if line.startswith("data:"))
+
+    def cancel(self):
+        self._post("cancel", {"event_id": self.response.json()["event_id"]}).raise_for_status()
+
+    def result(self):
+        """The trace, or the error's message."""
+        (last,) = (message for message in self.messages() if message["msg"] == "process_completed")
+        return last["output"]["data"][0] if last["success"] else last["output"]["error"]
+
+    def _post(self, route, body, headers=None):
+        address = f"{self.server.url}/gradio_api/{route}"
+        return httpx.post(address, json=self.ids | body, headers=headers, timeout=PATIENCE)
+
+
+def race(server, prompt, **settings):
+    return Call(server, prompt, settings).result()
+
+
+def token_ids(trace):
+    return {lane["method"]: lane["token_ids"] for lane in trace["lanes"]}

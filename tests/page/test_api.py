@@ -1,0 +1,160 @@
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import httpx
+import psutil
+import pytest
+from gradio_client import Client
+
+from app.limits import MAX_QUEUE, MAX_REQUEST_BYTES
+from app.serve import serve
+from decoding import DraftraceError, Trace
+from decoding.files import ASSETS
+from decoding.limits import MAX_PROMPT_FILE_BYTES
+from tests.page.server import ROOT, TINY_SETTINGS, Call, race, token_ids, until
+
+
+def test_the_documented_endpoint_returns_a_trace(server, engine):
+    with closing(Client(server.url, verbose=False, analytics_enabled=False)) as client:
+        assert list(client.view_api(return_format="dict")["named_endpoints"]) == ["/race"]
+        result = client.predict("Why is the sky blue?", {"pard_k": 5}, api_name="/race")
+        assert client.predict("No settings", api_name="/race")["settings"].items() >= TINY_SETTINGS.items()
+    trace = Trace.from_json(json.dumps(result))
+    assert trace.settings.items() >= (TINY_SETTINGS | {"pard_k": 5}).items()
+    expected = engine.race("Why is the sky blue?", max_new_tokens=24, methods=["baseline"]).lanes[0].token_ids
+    assert [lane.token_ids for lane in trace.lanes] == [expected] * 4
+    assert result["lanes"][2]["summary"] == trace.lanes[2].summary.model_dump()
+
+
+@pytest.mark.parametrize(
+    ("prompt", "settings", "message"),
+    [
+        (" ", {}, "The prompt is empty"),
+        (7, {}, "The prompt is empty"),
+        ("x" * 40_000, {}, "the limit is 32000"),
+        ("Hi", {"top_p": 0}, "top_p should be greater than 0"),
+        ("Hi", {"pard_k": 99}, "pard_k should be less than or equal to 32"),
+        ("Hi", {"prompt": "again"}, "no setting called 'prompt'"),
+        ("Hi", [1], "must be an object"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_input_gets_its_cause(server, prompt, settings, message):
+    assert message in Call(server, prompt, settings).result()
+
+
+@pytest.mark.parametrize(("fault", "message"), [("memory", "ran out of memory"), ("draft", "the <b>draft</b> broke")])
+def test_a_fault_gives_a_message_and_the_next_run_works(server, fault, message):
+    before = race(server, "Count to ten", card_schedule="overlapped")
+    with server.fault(fault):
+        assert message in race(server, "Count to ten", card_schedule="overlapped")
+    assert token_ids(race(server, "Count to ten", card_schedule="overlapped")) == token_ids(before)
+
+
+@pytest.mark.parametrize("leave", ["cancel", "disconnect"])
+def test_leaving_stops_the_models(server, leave):
+    with server.fault("slow"):
+        before = len(server.passes())
+        call = Call(server, "A long answer", {"max_new_tokens": 2000})
+        with closing(call.messages()) as messages:
+            next(messages)
+            until(lambda: len(server.passes()) > before + 10)
+            if leave == "cancel":
+                call.cancel()
+                server.wait_until_idle()
+        server.wait_until_idle()
+    assert len(server.passes()) - before < 1000
+
+
+def test_twenty_clients_half_leaving_each_get_their_solo_result(server, engine):
+    def settings(number):
+        return {"seed": number, "temperature": 1, "max_new_tokens": 16, "card_schedule": "overlapped"}
+
+    def visit(number):
+        if number % 2:
+            return race(server, f"Visitor {number}", **settings(number))
+        call = Call(server, f"Visitor {number}", settings(number) | {"max_new_tokens": 2000})
+        moment = "estimation" if number % 3 == 0 else "process_generating"  # some leave the queue, some their race
+        with closing(call.messages()) as messages:
+            next(message for message in messages if message["msg"] == moment)
+            if number % 4:
+                call.cancel()
+
+    with ThreadPoolExecutor(20) as pool:
+        results = list(pool.map(visit, range(20)))
+    for number in range(1, 20, 2):
+        solo = engine.race(f"Visitor {number}", **settings(number), methods=["baseline"]).lanes[0].token_ids
+        assert results[number]["prompt"] == f"Visitor {number}"
+        assert list(token_ids(results[number]).values()) == [solo] * 4
+
+
+def test_visitors_learn_their_place_and_a_full_queue_refuses(server):
+    with server.fault("slow"):
+        before = len(server.passes())
+        calls = [Call(server, "First", {"max_new_tokens": 2000})]
+        until(lambda: len(server.passes()) > before)
+        calls += [Call(server, "Next", {}) for _ in range(MAX_QUEUE)]
+        refused = Call(server, "One too many", {}).response
+        with closing(calls[-1].messages()) as messages:
+            place = next(messages)["rank"]
+        for call in reversed(calls):
+            call.cancel()
+    assert place == MAX_QUEUE - 1
+    assert refused.status_code == 503 and "Queue is full" in refused.text
+    assert token_ids(race(server, "Room again"))
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "message"),
+    [
+        ('{"data": ["' + "x" * MAX_REQUEST_BYTES + '"]}', 413, "limit of 1 MB"),
+        ('{"data": ' + "[" * 40 + "]" * 40 + "}", 400, "nested deeper"),
+        ("[" * 100_000, 400, "nested deeper"),
+        ('{"data": ["\\ud800"]}', 400, "not valid JSON"),
+    ],
+    ids=["large", "deep", "very deep", "half a character"],
+)
+def test_requests_past_a_limit_are_refused(server, body, status, message):
+    response = httpx.post(f"{server.url}/gradio_api/call/race", content=body, timeout=60)
+    assert response.status_code == status and message in response.json()["error"]
+
+
+def test_an_upload_past_the_limit_is_refused(server):
+    files = {"files": ("prompts.txt", b"x" * (MAX_PROMPT_FILE_BYTES + 1))}
+    assert httpx.post(f"{server.url}/gradio_api/upload", files=files, timeout=60).status_code == 413
+
+
+def test_no_route_skips_the_queue(server):
+    response = httpx.post(f"{server.url}/gradio_api/run/race", json={"data": ["Hi", {}]}, timeout=60)
+    assert response.status_code == 404 and "queue" in response.text
+
+
+def test_only_the_assets_are_served(server):
+    def status(path):
+        return httpx.get(f"{server.url}/gradio_api/file={path}", timeout=60).status_code
+
+    assert status(ASSETS / "presets.json") == 200
+    hidden = [ROOT / "app.py", "app.py", f"{ASSETS}/%2e%2e/app.py", server.home / "presets" / "tiny.json"]
+    assert [status(path) for path in [*hidden, f"{server.url}/config"]] == [403] * 5
+
+
+def test_it_listens_on_loopback_alone(server):
+    connections = psutil.Process(server.process.pid).net_connections()
+    assert {connection.laddr.ip for connection in connections if connection.status == "LISTEN"} == {"127.0.0.1"}
+
+
+def test_serve_names_a_mistake_before_it_starts(tmp_path):
+    nothing = dict.fromkeys(["preset", "target", "draft", "pard", "host", "port"])
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        mistakes = {
+            "already in use": {"port": busy.getsockname()[1]},
+            "from 1 to 65535": {"port": 70_000},
+            "Unknown preset": {"preset": "huge"},
+            "needs a target": {"draft": "some/draft"},
+            "no config.json": {"target": str(tmp_path)},
+        }
+        for message, options in mistakes.items():
+            with pytest.raises(DraftraceError, match=message):
+                serve(**nothing | options)
