@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint setup
+.PHONY: run test lint gpu setup
 
 run: .venv/.installed
 	$(BIN)/draftrace serve $(ARGS)
@@ -15,6 +15,10 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+gpu: .venv/.installed-dev
+	$(BIN)/pytest -m gpu
+	$(BIN)/python -m scripts.measure_gpu
 
 setup: .venv/.installed
 

@@ -178,10 +178,12 @@ def _exclusively(steps: Generator[T]) -> Generator[T]:
 
 @contextmanager
 def _explained(what: str) -> Iterator[None]:
-    """Torch reports a full memory, like most else, as a RuntimeError."""
+    """Whatever a model raises reaches the user as one line, with the original as its cause."""
     try:
         yield
-    except (MemoryError, RuntimeError, OSError) as error:
+    except DraftraceError:
+        raise
+    except Exception as error:
         full = isinstance(error, MemoryError) or any(
             sign in str(error) for sign in ("out of memory", "allocate memory")
         )

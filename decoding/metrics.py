@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 if TYPE_CHECKING:
-    from decoding.trace import Lane, Round, Trace
+    from decoding.trace import Lane, Round, Span, Trace
 
 
 class Difference(BaseModel):
@@ -53,7 +53,7 @@ def summarise(trace: "Trace", lane: "Lane") -> Summary:
         prompt_seconds=trace.prompt_seconds + lane.draft_prompt_seconds,
         target_seconds=sum(span.end - span.start for span in spans if span.model == "target"),
         draft_seconds=sum(span.end - span.start for span in spans if span.model == "draft"),
-        overlap_seconds=sum(map(_overlap, lane.rounds)),
+        overlap_seconds=sum(overlap_seconds(round_.spans) for round_ in lane.rounds),
         identical=difference is None if comparable else None,
         first_difference=difference,
     )
@@ -78,9 +78,10 @@ def share(outcomes: list[bool]) -> float | None:
     return sum(outcomes) / len(outcomes) if outcomes else None
 
 
-def _overlap(round_: "Round") -> float:
-    target = next(span for span in round_.spans if span.model == "target")
-    drafts = [span for span in round_.spans if span.model == "draft"]
+def overlap_seconds(spans: list["Span"]) -> float:
+    """How long both models ran at once, in one round."""
+    target = next(span for span in spans if span.model == "target")
+    drafts = [span for span in spans if span.model == "draft"]
     return sum(max(0, min(span.end, target.end) - max(span.start, target.start)) for span in drafts)
 
 

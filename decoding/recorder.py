@@ -1,6 +1,7 @@
 """Turns a method's verdicts into the trace's rounds. All of this runs off the lane's clock."""
 
 import math
+from typing import NamedTuple
 
 import torch
 
@@ -24,7 +25,9 @@ class Recorder:
 
     def record(self, verdict: Verdict, spans: list[trace.Span], end: float) -> trace.Round:
         lane, tokens = self._lane, []
-        picks, guesses = self._views(verdict.picks), self._views(verdict.guesses)
+        pairs = zip([*verdict.guesses, verdict.picks[-1]], verdict.picks, strict=True)
+        contested = [[guess.token, pick.token] for guess, pick in pairs]
+        picks, guesses = (_views(choices, contested, self._labels) for choices in (verdict.picks, verdict.guesses))
         for position, id_, state in self._states(verdict):
             token = trace.Token(
                 id=id_,
@@ -69,9 +72,6 @@ class Recorder:
         token.text = self._detokenizer.push(token.id, last=lane.stop_reason is not None)
         lane.text += token.text.removesuffix(self._labels[token.id]) if lane.stop_reason == "eos" else token.text
 
-    def _views(self, choices: list[Choice]) -> list["_View"]:
-        return [_View(choice, self._labels) for choice in choices]
-
     def _tree(self, change: TreeChange) -> trace.Tree:
         def nodes(branches: list[Branch]) -> list[trace.Node]:
             return [
@@ -95,20 +95,33 @@ class Recorder:
         )
 
 
-class _View:
+class _View(NamedTuple):
     """One model's distribution at one position."""
 
-    def __init__(self, choice: Choice, labels: Labels) -> None:
-        self._p = choice.logits.softmax(dim=0)
-        logits, ids = choice.logits.topk(min(_ALTERNATIVES, len(self._p)))
-        top = zip(ids.tolist(), self._p[ids].tolist(), strict=True)
-        self._top = [(labels[id_], _short(p)) for id_, p in top if p > 0]
-        sampled = choice.scores.data_ptr() != choice.logits.data_ptr()
-        first, second = (torch.topk(choice.scores, 2).values if sampled else logits[:2]).tolist()
-        self.margin = _short(first - second) if math.isfinite(second) else None
+    p: dict[int, float]  # of the draft's and the target's token there
+    top: list[tuple[str, float]]
+    margin: float | None
 
     def belief(self, token: int) -> trace.Belief:
-        return trace.Belief(p=_short(float(self._p[token])), top=self._top)
+        return trace.Belief(p=self.p[token], top=self.top)
+
+
+def _views(choices: list[Choice], contested: list[list[int]], labels: Labels) -> list[_View]:
+    """All rows at once and in one transfer: on a GPU a round is over in milliseconds."""
+    if not choices:
+        return []
+    logits = torch.stack([choice.logits for choice in choices])  # [rows, vocabulary]
+    best, best_ids = logits.topk(_ALTERNATIVES)
+    if choices[0].scores.data_ptr() != choices[0].logits.data_ptr():  # sampled: the noise decided
+        best = torch.stack([choice.scores for choice in choices]).topk(2).values
+    ids = torch.cat([torch.tensor(contested[: len(choices)], device=logits.device), best_ids], dim=1)
+    rows = torch.cat([ids, logits.softmax(dim=1).gather(1, ids), best[:, :1] - best[:, 1:2]], dim=1).tolist()
+    views = []
+    for *row, margin in rows:
+        pairs = [(int(id_), _short(p)) for id_, p in zip(row[: len(row) // 2], row[len(row) // 2 :], strict=True)]
+        top = [(labels[id_], p) for id_, p in pairs[-_ALTERNATIVES:] if p > 0]
+        views.append(_View(dict(pairs), top, _short(margin) if math.isfinite(margin) else None))
+    return views
 
 
 def _short(value: float) -> float:

@@ -12,7 +12,10 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from decoding.models.adapter import Adapter, tensor_shapes
+
 END, MASK, VOCABULARY = 256, 257, 258
+FIXTURES = Path(__file__).with_name("fixtures")
 
 
 class Family(NamedTuple):
@@ -64,6 +67,12 @@ def noisy_copy(model, noise=0.02, seed=1):
         for weight in model.parameters():
             weight += noise * torch.randn(weight.shape, generator=generator)
     return model
+
+
+def random_adapter(shape, rank=4):
+    generator = torch.Generator().manual_seed(3)
+    tensors = {key: 0.2 * torch.randn(size, generator=generator) for key, size in tensor_shapes(shape, rank).items()}
+    return Adapter(tensors, {"base_model": "tiny", "rank": rank}).to("cpu", torch.bfloat16)
 
 
 def save(model, folder, dtype=torch.bfloat16, tokenizer=None, **config):

@@ -12,7 +12,7 @@ from decoding.errors import DraftraceError, first_line
 from decoding.limits import ARENA_SLOTS
 from decoding.models.checkpoint import Checkpoint, reading
 from decoding.models.context import Context
-from decoding.models.devices import compute_dtype, use_threads
+from decoding.models.devices import compute_dtype, on_zero_gpu, use_threads
 from decoding.models.runner import Runner, Step, agree
 
 
@@ -60,7 +60,10 @@ class GeneralRunner(Runner):
         if report["missing_keys"]:
             raise DraftraceError(f"{checkpoint.name} lacks the weight {min(report['missing_keys'])}.")
         model.config.name_or_path = checkpoint.name
-        return cls(model if spread else model.to(device))
+        runner = cls(model if spread else model.to(device))
+        if not on_zero_gpu():  # there the check waits for the first race, which has the GPU
+            list(runner.prepare(1, 1))
+        return runner
 
     @torch.no_grad()
     def run(self, step: Step) -> Tensor:

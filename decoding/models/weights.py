@@ -66,6 +66,12 @@ class Shape:
             "down": (self.width, self.inner),
         }
 
+    @property
+    def multiplied(self) -> int:
+        """The weights that every pass reads."""
+        block = sum(outputs * inputs for outputs, inputs in self.linears.values())
+        return self.depth * block + self.vocabulary * self.width
+
 
 @dataclass(frozen=True)
 class Layer:

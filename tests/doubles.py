@@ -1,0 +1,88 @@
+"""Runners for tests: one that follows a script, and one that checks a real runner's every pass."""
+
+import torch
+
+from decoding import Settings, Trace
+from decoding.models.devices import CPU
+from decoding.models.runner import Runner
+from decoding.race import new_lane, run_race
+from decoding.text import Labels
+from decoding.trace import Environment
+from tests import tiny
+
+PROMPT = [10, 11, 12, 13, 14]
+TOKENIZER = tiny.byte_tokenizer()
+
+
+class Scripted(Runner):
+    """Its logits depend on the output position alone: `script(i)` is a token, or {token: probability}."""
+
+    mask_token = tiny.MASK
+
+    def __init__(self, script, on_pass=lambda step: None):
+        super().__init__("scripted", tiny.VOCABULARY, CPU, torch.float32)
+        self.script, self.on_pass, self.steps = script, on_pass, []
+
+    def run(self, step):
+        self.steps.append(step)
+        self.on_pass(step)
+        logits = torch.full((step.rows, self.vocabulary), -50.0)
+        for row, position in zip(logits, step.positions[len(step.positions) - step.rows :], strict=True):
+            answer = self.script(int(position) + 1 - len(PROMPT))
+            for token, probability in (answer if isinstance(answer, dict) else {answer: 1.0}).items():
+                row[token] = torch.tensor(probability).log()
+        return logits
+
+
+def counting(position):
+    return 20 + position % 200
+
+
+def stream(target, draft, *, pard=None, prompt=PROMPT, **settings):
+    """A race of bare runners, which stops at `tiny.END`."""
+    settings, runners = Settings(**settings), {"target": target, "draft": draft, "pard": pard or draft}
+    trace = Trace(
+        prompt="",
+        prompt_ids=prompt,
+        settings=settings.model_dump(mode="json"),
+        environment=Environment(created="", hardware="", models={}, versions={}, tuning="provisional"),
+        lanes=[new_lane(method, settings, runners) for method in settings.methods],
+    )
+    return run_race(trace, settings, runners, Labels(TOKENIZER), frozenset([tiny.END]))
+
+
+def race(target, draft, **settings):
+    *_, last = stream(target, draft, **settings)
+    return last.trace
+
+
+class Checked(Runner):
+    """Compares every row of every pass with transformers' cache-free forward over the text that it sees."""
+
+    def __init__(self, inner, model):
+        super().__init__(inner.kernel, inner.vocabulary, inner.device, inner.dtype)
+        self.inner, self.model, self.mask_token, self.arena = inner, model, inner.mask_token, inner.arena
+        self.held = {}  # slot: token
+        self.texts = []  # what each checked row saw
+
+    def run(self, step):
+        logits = self.inner.run(step)
+        self.held |= dict(zip(step.writes.tolist(), step.tokens.tolist(), strict=True))
+        for row, visible in zip(logits, step.visible[len(step.visible) - step.rows :], strict=True):
+            text = [self.held[slot] for slot in step.reads[visible].tolist()]
+            with torch.no_grad():
+                expected = self.model(torch.tensor([text])).logits[0, -1]
+            torch.testing.assert_close(row, expected, atol=2e-3, rtol=0)
+            self.texts.append(text)
+        return logits
+
+
+def outcomes(lane):
+    """Which kinds of round a lane had."""
+    kinds = set()
+    for round_ in lane.rounds:
+        if drafted := [token.state == "accepted" for token in round_.tokens if token.drafted]:
+            kinds.add("full" if all(drafted) else "partial" if any(drafted) else "zero")
+        if round_.tree:
+            kinds |= {"hit" if round_.tree.hit else "miss"} | ({"refill"} if round_.tree.refill else set())
+    return kinds

@@ -1,0 +1,168 @@
+"""Conditional drop-token training."""
+
+import json
+
+import pytest
+import torch
+from accelerate import Accelerator
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import load_file, save_file
+
+import decoding
+from decoding import DraftraceError
+from decoding.adapt.answers import write_answers
+from decoding.adapt.cod import cod_shares, pack
+from decoding.adapt.corpus import split
+from decoding.adapt.full import FullStudent
+from decoding.adapt.mask_only import MaskOnlyStudent
+from decoding.adapt.recipe import Recipe
+from decoding.adapt.train import adapt
+from decoding.models.adapter import Adapter
+from decoding.models.checkpoint import Checkpoint
+from decoding.models.context import Context
+from decoding.models.devices import CPU
+from decoding.models.loading import load_runner
+from decoding.models.weights import Shape
+from decoding.prompts import Prompt
+from tests import tiny
+
+PROMPTS = [Prompt(f"Prompt {number}", "odd" if number % 2 else "even") for number in range(10)]
+
+
+def test_each_depth_keeps_its_share_of_the_anchors_before():
+    packing = pack(1001, 0, cod_shares(8, 0.7, 0.2), torch.Generator().manual_seed(0))
+    kept = [set(packing.anchors[packing.depths == depth].tolist()) for depth in range(8)]
+    assert list(map(len, kept)) == pytest.approx([1001, 700, 490, 343, 240, 200, 200, 200], abs=3)
+    assert all(deeper <= shallower for shallower, deeper in zip(kept, kept[1:], strict=False))
+
+
+@pytest.mark.parametrize("mode", ["adapter", "adapter-torch", "full"])
+def test_a_packed_mask_has_the_logits_it_gets_at_inference(family, monkeypatch, mode):
+    if mode == "adapter-torch":
+        monkeypatch.setenv("DRAFTRACE_KERNEL", "torch")
+    checkpoint = Checkpoint.open(family.pard)
+    if mode == "full":
+        student, runner = FullStudent(checkpoint, CPU, []), load_runner(checkpoint, CPU)
+    else:
+        student, adapter = MaskOnlyStudent(checkpoint, CPU, 4), tiny.random_adapter(Shape.of(checkpoint.config))
+        student.load_state_dict({f"values.{index}": adapter.tensors[name] for index, name in enumerate(student.names)})
+        runner = load_runner(checkpoint, CPU, adapter=adapter)
+
+    @settings(max_examples=15)
+    @given(
+        st.lists(st.integers(0, 255), min_size=6, max_size=20), st.integers(0, 2), st.integers(2, 8), st.integers(0, 99)
+    )
+    def check(tokens, first, k, seed):
+        packing = pack(len(tokens), first, cod_shares(k, 0.7, 0.2), torch.Generator().manual_seed(seed))
+        packed = student.logits(torch.tensor(tokens), packing, first)
+        assert packing.depths.max() > 0
+        for logits, anchor, depth in zip(packed, packing.anchors[first:], packing.depths[first:], strict=True):
+            with Context(runner) as context:
+                expected = context.run(tokens[: anchor + 1], masks=int(depth), rows=1)[0]
+            torch.testing.assert_close(logits, expected, atol=1e-3, rtol=0)
+
+    check()
+
+
+def test_an_adapter_leaves_real_tokens_alone(family):
+    checkpoint = Checkpoint.open(family.draft)
+    adapted = load_runner(checkpoint, CPU, adapter=tiny.random_adapter(Shape.of(checkpoint.config)))
+    plain = Context(load_runner(checkpoint, CPU)).run([1, 2, 3])
+    torch.testing.assert_close(Context(adapted).run([1, 2, 3], masks=2)[:3], plain)
+
+
+def test_answers_written_together_equal_those_written_alone(engine, family):
+    prompts, model = [[1, 2, 3, 4], [1, 2, 9], [1, 2, 3], [1, 2, 7, 7, 7]], tiny.reference(family.target)
+    stop = tiny.generate(model, prompts[0], 4)[-1]
+    answers = write_answers(engine.runners["target"], prompts, stop_ids={stop}, limit=12, temperature=0, seed=0)
+    assert [tokens[start:] for tokens, start in answers] == [
+        tiny.generate(model, p, 12, eos_token_id=stop) for p in prompts
+    ]
+
+
+def test_held_out_prompts_are_never_trained_on():
+    training, held_out = split(PROMPTS * 2, Recipe(draft="x", answers=50))
+    assert (len(training), len(held_out), set(training) & set(held_out)) == (50, 2, set())
+    assert {prompt.category for prompt in held_out} == {"odd", "even"}
+
+
+def train(family, out, progress=lambda *_: None, **recipe):
+    recipe = {"draft": family.draft, "k": 3, "steps": 6, "answer_tokens": 16, "temperature": 0} | recipe
+    return adapt(PROMPTS, Recipe(**recipe), out, Accelerator(cpu=True), save_every=2, progress=progress)
+
+
+@pytest.mark.parametrize(
+    "recipe", [{"learning_rate": 0.03}, {"full": True, "learning_rate": 0.01}], ids=["adapter", "full"]
+)
+def test_training_teaches_the_masks(tmp_path, family, recipe):
+    def race(out):
+        engine = decoding.load(target=family.draft, draft=family.draft, pard=str(out))
+        traces = [engine.race(prompt.text, methods="baseline,pard", pard_k=3, max_new_tokens=16) for prompt in PROMPTS]
+        assert all(trace.lane("pard").summary.identical for trace in traces)
+        return sum(len(trace.lane("pard").rounds) for trace in traces)
+
+    train(family, tmp_path / "before", **(recipe | {"steps": 1, "learning_rate": 1e-9}))
+    score = train(family, tmp_path / "after", steps=80, batch=4, **recipe)
+    assert race(tmp_path / "after") < 0.85 * race(tmp_path / "before")
+    assert len(score.agreement) == 3
+    if "full" in recipe:
+        config = json.loads((tmp_path / "after" / "config.json").read_text())
+        assert (config["pard_token"], config["spd_type"], config["vocab_size"]) == (tiny.MASK, "pard", tiny.VOCABULARY)
+    else:
+        assert score.agreement[0] == 1  # position 1 is the draft itself, here the target too
+
+
+@pytest.mark.parametrize("moment", ["between steps", "writing a checkpoint"])
+def test_an_interrupted_run_resumes_to_the_same_adapter(tmp_path, family, monkeypatch, moment):
+    def interrupt(label, done, total):
+        if label.startswith("Training") and done == 5:
+            if moment == "between steps":
+                raise KeyboardInterrupt
+            monkeypatch.setattr(torch, "save", half_written)
+
+    def half_written(state, path):
+        path.write_bytes(b"half")
+        raise KeyboardInterrupt
+
+    train(family, tmp_path / "whole")
+    with pytest.raises(KeyboardInterrupt):
+        train(family, tmp_path / "resumed", interrupt)
+    monkeypatch.undo()
+    reports = []
+    train(family, tmp_path / "resumed", lambda label, done, total: reports.append((label, done)))
+    assert reports[0] == ("Training", 4)
+    torch.testing.assert_close(load_file(tmp_path / "resumed"), load_file(tmp_path / "whole"), atol=0, rtol=0)
+
+
+def test_other_work_is_never_overwritten(tmp_path, family):
+    train(family, tmp_path / "adapter")
+    with pytest.raises(DraftraceError, match="a run with other k"):
+        train(family, tmp_path / "adapter", k=4)
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(DraftraceError, match="exists already"):
+        train(family, tmp_path / "notes")
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [
+        (None, "not a Draftrace adapter"),
+        ({"format_version": 2}, "version 2 adapter; update"),
+        ({"format_version": 1, "rank": 4, "base_model": "other/model"}, "trained for other/model and doesn't fit"),
+    ],
+)
+def test_a_wrong_adapter_is_refused(tmp_path, family, metadata, message):
+    path = tmp_path / "adapter.safetensors"
+    save_file({"mask": torch.zeros(3)}, path, metadata and {"draftrace_adapter": json.dumps(metadata)})
+    with pytest.raises(DraftraceError, match=message):
+        decoding.load(target=family.target, draft=family.draft, pard=str(path))
+
+
+def test_a_stored_version_1_adapter_opens_whole(family):
+    path = tiny.FIXTURES / "adapter-v1.safetensors"
+    adapter = Adapter.load(path)
+    assert (adapter.header["format_version"], adapter.header["rank"], len(adapter.tensors)) == (1, 4, 17)
+    torch.testing.assert_close(adapter.mask[:3].float(), torch.tensor([1.0, 2.0, 3.0]))
+    trace = decoding.load(target=family.target, draft=family.draft, pard=str(path)).race("stored", max_new_tokens=8)
+    assert (trace.lane("pard").summary.identical, trace.environment.models["pard"].adapter) == (True, path.name)

@@ -1,0 +1,86 @@
+"""What only a GPU can show. `make gpu` runs these; they download nothing."""
+
+import warnings
+
+import pytest
+import torch
+
+import decoding
+from decoding.lineup import Lineup
+from decoding.models.checkpoint import Checkpoint
+from decoding.models.context import Context
+from decoding.models.graphs import GraphRunner
+from decoding.models.loading import load_runner
+from decoding.models.runner import agree
+from decoding.models.tuned import TunedRunner
+from decoding.models.weights import Shape
+from decoding.presets import Preset
+from decoding.sampling import Sampler
+from tests import tiny
+from tests.library.test_graphs import exercise
+
+pytestmark = pytest.mark.gpu
+GPU = torch.device("cuda", 0)
+SIZES = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "initializer_range": 0.05}
+
+
+@pytest.fixture(autouse=True)
+def on_the_gpu(monkeypatch):
+    monkeypatch.setenv("DRAFTRACE_DEVICE", "cuda")
+
+
+@pytest.fixture(scope="module")
+def family(tmp_path_factory):
+    return tiny.make_family(tmp_path_factory.mktemp("gpu"), "qwen3", **SIZES)
+
+
+@pytest.fixture
+def runner(family):
+    checkpoint = Checkpoint.open(family.target)
+    runner = load_runner(checkpoint, GPU, adapter=tiny.random_adapter(Shape.of(checkpoint.config)))
+    list(runner.prepare(64, 100)), list(runner.prepare(8, 600))
+    return runner
+
+
+def test_graphs_are_captured_and_equal_the_plain_pass(runner, family):
+    assert (type(runner), runner.graphs, runner.notes) == (GraphRunner, True, [])
+    logits = exercise(runner)
+    assert agree(logits, exercise(TunedRunner(runner.weights, runner.adapter)), runner.dtype)
+    with torch.no_grad():
+        assert agree(
+            logits[:40].cpu(), tiny.reference(family.target)(torch.arange(5, 45)[None]).logits[0], runner.dtype
+        )
+
+
+@pytest.mark.parametrize("options", [{}, {"temperature": 0.8, "top_k": 20, "top_p": 0.9, "repetition_penalty": 1.2}])
+def test_a_pass_syncs_with_the_host_once(runner, options):
+    sampler = Sampler(decoding.Settings(seed=0, **options), runner.vocabulary, 1)
+    with Context(runner) as context, warnings.catch_warnings(record=True, action="always") as caught:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            sampler.rank(context.run([1, 2, 3]), [1], [[], [2], [2, 3]], 4)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert sum("called a synchronizing" in str(warning.message) for warning in caught) == 1
+
+
+@pytest.mark.parametrize("temperature", [0, 0.8])
+@pytest.mark.parametrize("schedule", ["overlapped", "turns"])
+def test_lanes_differ_only_at_a_rounding_sized_gap(family, schedule, temperature):
+    engine = decoding.load(**family._asdict())
+    trace = engine.race(
+        "Explain how tides work", max_new_tokens=256, card_schedule=schedule, temperature=temperature, seed=0
+    )
+    assert trace.environment.notes == []
+    for lane in trace.lanes:
+        assert lane.summary.identical or lane.summary.first_difference.margin < 0.1
+        assert 0 < lane.summary.target_seconds <= lane.summary.seconds
+    overlap = "dedicated" if torch.cuda.device_count() > 1 else "shared"
+    assert trace.lane("card").overlap == (overlap if schedule == "overlapped" else None)
+
+
+def test_a_spread_target_loads_through_accelerate(family, monkeypatch):
+    monkeypatch.setattr(Lineup, "_place", lambda self: (dict.fromkeys(self.checkpoints, GPU), True))
+    trace = decoding.engine.load_preset(Preset(**family._asdict())).race("Spread", max_new_tokens=16)
+    assert trace.environment.models["target"].kernel == "transformers"
+    assert [len(lane.token_ids) for lane in trace.lanes] == [16] * 4

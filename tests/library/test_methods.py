@@ -1,0 +1,161 @@
+"""Every method gives the baseline's tokens, from caches that are right after every round."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import decoding
+from tests import doubles, tiny
+from tests.doubles import PROMPT, Checked, Scripted, counting, outcomes
+
+ACCEPTANCES = {"full", "partial", "zero"}
+SCHEDULES = ["overlapped", "turns"]
+SHORT_DRAFTS = {"speculative_k": 2, "pard_k": 2, "card_path_limit": 2, "card_width": 3, "card_ratio": 3}
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("kind", ["llama", "qwen2", "qwen3", "gpt2"])
+def test_every_lane_equals_transformers(tmp_path, kind, schedule):
+    family = tiny.make_family(tmp_path, kind)
+    trace = decoding.load(**family._asdict()).race("Count to ten", card_schedule=schedule, **SHORT_DRAFTS)
+    expected = tiny.generate(tiny.reference(family.target), trace.prompt_ids, 96)
+    assert [lane.token_ids for lane in trace.lanes] == [expected] * 4
+    assert outcomes(trace.lane("speculative")) == ACCEPTANCES
+    assert outcomes(trace.lane("pard")) >= {"partial", "zero"}
+    assert outcomes(trace.lane("card")) >= ACCEPTANCES | {"hit", "miss"}
+
+
+def test_logits_equal_a_cache_free_forward_in_every_round(engine, family):
+    models = {role: tiny.reference(folder) for role, folder in family._asdict().items()}
+    seen = {"speculative": set(), "pard": set(), "card": set()}
+
+    @settings(max_examples=30)
+    @given(
+        prompt=st.lists(st.integers(0, 255), min_size=1, max_size=8),
+        k=st.integers(1, 4),
+        width=st.integers(1, 4),
+        ratio=st.integers(1, 3),
+        schedule=st.sampled_from(SCHEDULES),
+        temperature=st.sampled_from([0, 0.8, 3]),
+        confidence=st.sampled_from([0, 0, 0.1]),
+        seed=st.integers(0, 99),
+    )
+    def check(prompt, k, width, ratio, schedule, temperature, confidence, seed):
+        target, draft, pard = (Checked(engine.runners[role], model) for role, model in models.items())
+        options = {"speculative_k": k, "pard_k": k, "card_path_limit": k, "card_width": width, "card_ratio": ratio}
+        options |= {f"{method}_confidence": confidence for method in seen}
+        options |= {"card_schedule": schedule, "temperature": temperature, "seed": seed, "max_new_tokens": 14}
+        for update in doubles.stream(target, draft, pard=pard, prompt=prompt, **options):
+            if update.round:
+                # `Checked` proves each row right for what it sees; this, that it sees the right text.
+                before = len(update.lane.token_ids) - sum(token.delivered for token in update.round.tokens)
+                text = prompt + update.lane.token_ids[:before]
+                drafted = [token.id for token in update.round.tokens if token.drafted]
+                assert target.texts == [text + drafted[:length] for length in range(len(drafted) + 1)]
+                assert pard.texts == [text + [tiny.MASK] * masks for masks in range(len(pard.texts))]
+                assert draft.texts == expected_draft_texts(update, text, drafted, len(draft.texts))
+            for runner in (target, draft, pard):
+                runner.texts.clear()
+        assert len({tuple(lane.token_ids) for lane in update.trace.lanes}) == 1
+        assert [runner.arena.leased for runner in engine.runners.values()] == [0, 0, 0]
+        for method, kinds in seen.items():
+            kinds |= outcomes(update.trace.lane(method))
+
+    check()
+    assert seen == {"speculative": ACCEPTANCES, "pard": ACCEPTANCES, "card": ACCEPTANCES | {"hit", "miss", "refill"}}
+
+
+def expected_draft_texts(update, text, drafted, count):
+    """What the draft's rows must have seen. For CARD: each frontier, rebuilt from the trace alone."""
+    if update.lane.method != "card":
+        return [text + drafted[:length] for length in range(count)]
+    paths = {}
+    for round_ in update.lane.rounds:
+        tree, texts = round_.tree, []
+        root = paths.setdefault(tree.root, [tree.root])
+        paths = {id_: path[len(root) - 1 :] for id_, path in paths.items() if path[: len(root)] == root}
+        for layer in tree.layers:
+            depth = max(map(len, paths.values()))
+            texts += [[token for _, token in path[1:]] for path in paths.values() if len(path) == depth]
+            paths |= {node.id: [*paths[node.parent], (node.id, node.token)] for node in layer}
+        assert [paths[id_][-1][1] for id_ in tree.query] == [token.id for token in round_.tokens if token.drafted]
+        assert (tree.next_root in paths) == tree.hit
+        paths |= {node.id: [*paths[node.parent], (node.id, node.token)] for node in tree.refill}
+        paths = paths if tree.hit else {}
+    return Unordered(text + tail for tail in texts)
+
+
+class Unordered(list):
+    __hash__ = None
+
+    def __eq__(self, other):
+        return sorted(self) == sorted(other)
+
+
+@pytest.mark.parametrize("method", ["speculative", "pard", "card"])
+def test_scripted_acceptances(method):
+    draft = Scripted(lambda position: 7 if position in (10, 13) else counting(position))
+    options = {"speculative_k": 4, "pard_k": 4, "card_path_limit": 4, "card_width": 1, "card_schedule": "turns"}
+    lane = doubles.race(Scripted(counting), draft, methods=[method], max_new_tokens=19, **options).lanes[0]
+    assert lane.token_ids == list(map(counting, range(19)))
+    assert [sum(token.state == "accepted" for token in round_.tokens) for round_ in lane.rounds] == [4, 4, 0, 2, 4]
+    assert [token.state for token in lane.rounds[3].tokens] == ["accepted", "accepted", "rejected", "discarded", "corrected"]
+    assert lane.summary.acceptance_by_position == [0.8, 0.8, 0.6, 0.6]
+    assert (lane.summary.tokens_per_pass, lane.summary.acceptance) == (3.8, 0.7)
+
+
+@pytest.mark.parametrize("k", [1, 4])
+def test_pard_reads_the_prompt_then_masks_at_consecutive_positions(k):
+    draft = Scripted(counting)
+    doubles.race(Scripted(counting), draft, methods=["pard"], pard_k=k, max_new_tokens=20)
+    prompt, first, second = draft.steps[:3]
+    assert [*prompt.tokens, *first.tokens] == PROMPT + [tiny.MASK] * (k - 1)
+    assert [*prompt.positions, *first.positions] == list(range(len(PROMPT) + k - 1))
+    assert second.tokens.tolist() == [*map(counting, range(k + 1))] + [tiny.MASK] * (k - 1)
+    assert second.positions[0] == len(PROMPT)
+
+
+def test_card_hits_on_a_second_branch_and_reuses_its_subtree():
+    draft = Scripted(lambda position: {7: 0.6, counting(0): 0.4} if position == 0 else counting(position))
+    options = {"card_width": 2, "card_path_limit": 3, "card_schedule": "turns", "max_new_tokens": 12}
+    first, second, *_ = doubles.race(Scripted(counting), draft, methods=["card"], **options).lanes[0].rounds
+    assert (first.tokens[0].state, first.tokens[-1].state, first.tree.hit) == ("rejected", "corrected", True)
+    assert len(second.tree.layers) == 1
+    assert [token.state for token in second.tokens] == ["accepted"] * 3 + ["bonus"]
+
+
+def test_after_a_miss_overlapped_card_decodes_one_plain_token():
+    draft = Scripted(lambda position: 7 if position == 2 else counting(position))
+    options = {"card_width": 1, "card_ratio": 3, "card_schedule": "overlapped", "max_new_tokens": 12}
+    rounds = doubles.race(Scripted(counting), draft, methods=["card"], **options).lanes[0].rounds
+    assert [(len(round_.tree.query), round_.tree.hit) for round_ in rounds[:4]] == [
+        (0, True),
+        (2, False),
+        (0, True),
+        (2, True),
+    ]
+
+
+@pytest.mark.parametrize("method", ["speculative", "pard", "card"])
+def test_a_confidence_threshold_ends_the_draft(method):
+    draft = Scripted(lambda position: {counting(position): 0.7, 7: 0.3})
+    options = {f"{method}_confidence": 0.3, "card_schedule": "turns", "card_width": 1, "max_new_tokens": 20}
+    lane = doubles.race(Scripted(counting), draft, methods=[method], **options).lanes[0]
+    assert sum(token.drafted for token in lane.rounds[0].tokens) == 3  # 0.7^3 >= 0.3 > 0.7^4
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_repetition_penalty_equals_transformers(engine, family, schedule):
+    trace = engine.race("ha ha ha ha", repetition_penalty=1.3, speculative_k=6, pard_k=6, card_schedule=schedule)
+    model = tiny.reference(family.target)
+    expected = tiny.generate(model, trace.prompt_ids, 96, repetition_penalty=1.3)
+    assert expected != tiny.generate(model, trace.prompt_ids, 96)
+    assert [lane.token_ids for lane in trace.lanes] == [expected] * 4
+
+
+def test_a_draft_that_repeats_one_token_is_penalised_by_the_target():
+    target = Scripted(lambda position: {30: 0.5, 31 + position: 0.45})
+    trace = doubles.race(
+        target, Scripted(lambda position: 30), repetition_penalty=1.3, speculative_k=6, max_new_tokens=5
+    )
+    assert [lane.token_ids for lane in trace.lanes] == [[30, 32, 33, 34, 35]] * 4

@@ -1,0 +1,140 @@
+"""Prompt files as people save them."""
+
+import contextlib
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from decoding import DraftraceError
+from decoding.prompts import BUNDLED_PROMPTS, read_prompts
+
+TWO = ["café", "你好"]
+CLEAN = {
+    "a.txt": "café\n你好\n",
+    "a.jsonl": '{"prompt": "café"}\n{"prompt": "你好"}\n',
+    "a.json": '[\n  {"prompt": "café"},\n  "你好"\n]\n',
+    "a.csv": "id,prompt\n1,café\n2,你好\n",
+}
+SAVED = {
+    "plain": lambda text: text.encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "blank-rows": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
+    "no-last-newline": lambda text: text.rstrip().encode(),
+}
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prompts")
+
+    def read(name, content):
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return [prompt.text for prompt in read_prompts(folder / name, name)]
+
+    return read
+
+
+@pytest.mark.parametrize("form", SAVED)
+@pytest.mark.parametrize("name", CLEAN)
+def test_every_saved_form_gives_the_clean_files_prompts(read, name, form):
+    assert read(name, SAVED[form](CLEAN[name])) == TWO
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "Id;PROMPT\n1;café\n;\n2;你好\n"),
+        ("a.CSV", 'sep=;\n"id";" Prompt "\n1; café \n2;"你好"\n'),
+        ("a.csv", "My prompts, December\n\nid,Prompt,,\n1,café,,\n,,,\n2,你好\n"),
+        ("a.csv", "Prompts,\n,\nid,question\n1,café\nid,question\n2,你好\n"),
+        ("a.csv", "prompt\ncafé\n你好\n"),
+        ("a.tsv", "prompt\ttext\ncafé\tx\n你好\ty\n"),
+        ("a.txt", "category\tprompt\nfood\tcafé\nchat\t你好\n"),
+        ("a.json", '{"name": "mine", "prompts": ["café", "你好"]}'),
+        ("a.json", '{"question": "café"}\n{"Text": "你好"}'),
+        ("a.jsonl", '{"turns": ["café", "more"], "category": null}\n{"data": "你好", "solution": "x"}'),
+        ("a.jsonl", '{"messages": [{"role": "system", "content": "x"}, {"role": "user", "content": "café"}]}\n"你好"'),
+    ],
+)
+def test_other_shapes(read, name, content):
+    assert read(name, content) == TWO
+
+
+def test_commas_quotes_and_lines_stay_in_a_prompt(read):
+    assert read("a.csv", 'prompt;n\r\n"def f():\r\n    return ""a;b""";1\r\none, two;2\r\n') == [
+        'def f():\n    return "a;b"',
+        "one, two",
+    ]
+    assert read("a.csv", "prompt\none, two; three\n") == ["one, two; three"]
+    assert read("a.jsonl", '{"prompt": "\\na\u2028b\\n"}') == ["\na\u2028b\n"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.txt", "\n \n", "a.txt holds no prompts"),
+        ("a.txt", "ok\ncafé".encode("cp1252"), "a.txt, line 2: this is not UTF-8"),
+        ("a.txt", "hello".encode("utf-16-le"), "a.txt, line 1: .* no byte-order mark"),
+        ("a.csv", "one,two\n1,2\n", "a.csv, line 1: no header"),
+        ("a.csv", "id,prompt\n1,one\n2,one, two\n", "a.csv, line 3: it has more cells"),
+        ("a.csv", 'id,prompt\n1,"open\n2,two\n', "a.csv, line 2: the quotes"),
+        ("a.csv", "id,prompt\n1,\n", "a.csv, line 2: its prompt is empty"),
+        ("a.csv", "prompt,Prompt\na,b\n", "a.csv, line 1: two columns"),
+        ("a.csv", "question,text\na,b\n", "a.csv, line 2: both question and text"),
+        ("a.jsonl", '{"prompt": "a"}\n{"prompt": }\n', "a.jsonl, line 2 is not valid JSON"),
+        ("a.jsonl", '{"prompt": "a"}\n{"answer": 1}\n', "a.jsonl, line 2: no field"),
+        ("a.jsonl", '{"prompt": "\\ud800"}', "a.jsonl is not valid JSON"),
+        ("a.json", '["a", 5]', "a.json, item 2: its prompt is empty, or is not text"),
+        ("a.json", "[" * 100_000, "nested deeper"),
+        ("a.json", "[" * 40 + "]" * 40, "nested deeper"),
+    ],
+    ids=lambda value: ascii(value)[:30],
+)
+def test_an_unclear_file_is_refused_with_its_line_and_cause(read, name, content, message):
+    with pytest.raises(DraftraceError, match=message):
+        read(name, content)
+
+
+def test_an_oversized_or_missing_file(tmp_path):
+    with pytest.raises(DraftraceError, match="No such file"):
+        read_prompts(tmp_path / "a.txt")
+    with (tmp_path / "a.txt").open("wb") as file:
+        file.truncate(33 * 2**20)
+    with pytest.raises(DraftraceError, match="limit of 32 MB"):
+        read_prompts(tmp_path / "a.txt")
+
+
+def test_the_bundled_prompts():
+    assert {prompt.category for prompt in read_prompts(BUNDLED_PROMPTS)} == {"code", "maths", "prose"}
+
+
+@given(
+    st.lists(st.text('ab ,;\t"\n你', min_size=1).map(lambda text: f"x{text}x"), min_size=1, max_size=4),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_written_prompts_read_back(read, prompts, delimiter, encoding):
+    table = io.StringIO()
+    csv.writer(table, delimiter=delimiter).writerows([["n", "prompt"], *enumerate(prompts)])
+    assert read("a.csv", table.getvalue().encode(encoding)) == prompts
+    assert read("a.jsonl", "\n".join(json.dumps({"prompt": prompt}) for prompt in prompts).encode(encoding)) == prompts
+
+
+PIECES = ["prompt", '"prompt"', '"turns"', "text", *'{}[]:,;"\t\n\r\0 1\\', "null", "\ufeff", "é"]
+
+
+@settings(max_examples=500)
+@given(
+    st.sampled_from(list(CLEAN)), st.binary(max_size=30) | st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
+)
+def test_any_file_gives_prompts_or_a_message(read, name, content):
+    with contextlib.suppress(DraftraceError):
+        assert all(text.strip() for text in read(name, content))

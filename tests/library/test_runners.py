@@ -1,0 +1,127 @@
+"""Every runner gives transformers' logits, for chains and trees."""
+
+import pytest
+import torch
+
+from decoding import DraftraceError
+from decoding.models import compiler
+from decoding.models.checkpoint import Checkpoint
+from decoding.models.context import Context
+from decoding.models.devices import CPU
+from decoding.models.general import GeneralRunner
+from decoding.models.kernels import Linear, NativeLinear, choose_kernel
+from decoding.models.loading import load_runner
+from tests import tiny
+
+TEXT = list(range(3, 43))
+SCALED = {"rope_theta": 500.0, "factor": 4.0, "original_max_position_embeddings": 2048}
+LAYOUTS = {
+    "llama": ("llama", {}),
+    "llama-biases-tied": ("llama", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
+    "llama3-rope": (
+        "llama",
+        {"rope_parameters": {"rope_type": "llama3", "low_freq_factor": 16.0, "high_freq_factor": 64.0, **SCALED}},
+    ),
+    "linear-rope": ("llama", {"rope_parameters": {"rope_type": "linear", "rope_theta": 500.0, "factor": 2.0}}),
+    "qwen2": ("qwen2", {}),
+    "qwen3-yarn": ("qwen3", {"head_dim": 20, "rope_parameters": {"rope_type": "yarn", **SCALED}}),
+    "qwen3-wide-heads": ("qwen3", {"head_dim": 64, "num_key_value_heads": 1}),
+}
+
+
+def runner_and_reference(folder, kind, **config):
+    tiny.save(tiny.random_model(kind, **config), folder)
+    return load_runner(Checkpoint.open(str(folder)), CPU), tiny.reference(folder)
+
+
+@torch.no_grad()
+def assert_follows_trees(runner, model):
+    """A prompt in two pieces, then a root with two children and a grandchild each, then one branch kept."""
+
+    def plain(*tail):
+        return model(torch.tensor([TEXT + list(tail)])).logits[0, -1]
+
+    def same(logits, expected):
+        torch.testing.assert_close(logits, torch.stack(expected), atol=1e-3, rtol=0)
+
+    with Context(runner) as context:
+        context.run(TEXT[:25], rows=0)
+        same(context.run(TEXT[25:], rows=1), [plain()])
+        root = len(TEXT) - 1
+        tree = context.run([50, 60, 51, 61], parents=[root, root, root + 1, root + 2])
+        same(tree, [plain(50), plain(60), plain(50, 51), plain(60, 61)])
+        context.keep([*range(len(TEXT)), root + 2, root + 4])
+        same(context.run([62]), [plain(60, 61, 62)])
+    assert runner.arena.leased == 0
+
+
+@pytest.mark.parametrize("kernel", ["native", "packed-fp16", "torch"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_tuned_runner_equals_transformers(tmp_path, monkeypatch, layout, kernel):
+    monkeypatch.setenv("DRAFTRACE_KERNEL", kernel)
+    try:
+        choose_kernel(torch.bfloat16)
+    except DraftraceError as error:
+        pytest.skip(str(error))
+    runner, model = runner_and_reference(tmp_path, LAYOUTS[layout][0], **LAYOUTS[layout][1])
+    assert runner.kernel == kernel
+    assert_follows_trees(runner, model)
+
+
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [
+        ("gpt2", {}),
+        ("gpt_neox", {}),
+        ("llama", {"hidden_act": "gelu"}),
+        ("mistral", {"sliding_window": 8}),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}),
+        ("gemma3_text", {"sliding_window": 8, "head_dim": 8}),
+    ],
+)
+def test_general_runner_equals_transformers(tmp_path, kind, config, attention):
+    runner, model = runner_and_reference(tmp_path, kind, **config)
+    assert isinstance(runner, GeneralRunner)
+    runner.model.set_attn_implementation(attention)
+    model.set_attn_implementation(attention)
+    assert_follows_trees(runner, model)
+
+
+@pytest.mark.skipif(choose_kernel(torch.bfloat16) is not NativeLinear, reason="needs a C compiler with OpenMP")
+def test_native_logits_are_the_same_bits_in_any_pass_on_any_cores(tmp_path):
+    runner, _ = runner_and_reference(tmp_path, "llama")
+    with Context(runner) as context:
+        whole = context.run(TEXT)
+    for size, cores in [(1, 1), (2, 2), (3, 1), (5, 3), (7, 2), (13, 2)]:
+        runner.use_cores(cores)
+        with Context(runner) as context:
+            pieces = [context.run(TEXT[start : start + size]) for start in range(0, len(TEXT), size)]
+        assert torch.equal(torch.cat(pieces), whole)
+
+
+def test_without_a_compiler_another_kernel_is_chosen(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-compiler")
+    monkeypatch.setattr(compiler, "library", compiler.library.__wrapped__)
+    assert choose_kernel(torch.bfloat16) is not NativeLinear
+    monkeypatch.setenv("DRAFTRACE_KERNEL", "native")
+    with pytest.raises(DraftraceError, match="native kernel can't run"):
+        choose_kernel(torch.bfloat16)
+
+
+def test_no_kernel_rounds_a_checkpoint():
+    assert choose_kernel(torch.float32) is Linear
+    assert choose_kernel(torch.float16) is not NativeLinear
+
+
+def test_a_fork_shares_its_prefix_and_outlives_it(engine):
+    runner = engine.runners["target"]
+    with Context(runner) as prompt:
+        expected = prompt.run(TEXT)[-1]
+        prompt.truncate(len(TEXT) - 1)
+        fork = prompt.fork()
+        assert runner.arena.leased == len(TEXT) - 1
+    with Context(runner) as other, fork:
+        other.run(TEXT[::-1])
+        torch.testing.assert_close(fork.run(TEXT[-1:])[0], expected)
+    assert runner.arena.leased == 0
