@@ -8,7 +8,7 @@ export const times = defined((value) => `${value.toFixed(2)}×`);
 export const percent = defined((value) => `${(100 * value).toFixed(0)}%`);
 export const probability = defined((p) => (p > 0 && p < 0.001 ? "<0.1%" : `${(100 * p).toFixed(1)}%`));
 export const duration = defined((seconds) =>
-  seconds >= 1 ? `${seconds.toFixed(2)} s` : `${(1000 * seconds).toFixed(seconds < 0.01 ? 1 : 0)} ms`,
+  seconds >= 1 ? `${seconds.toFixed(2)} s` : `${(1000 * seconds).toFixed(seconds > 0 && seconds < 0.01 ? 1 : 0)} ms`,
 );
 
 export const count = (number, noun, plural = `${noun}s`) => `${number} ${number === 1 ? noun : plural}`;
@@ -22,7 +22,7 @@ export function visible(text) {
     .replace(/\t/g, "⇥")
     .replace(/[\0-\x1f]/g, (control) => String.fromCharCode(0x2400 + control.charCodeAt(0)))
     .replace(/[\ufffd\u202a-\u202e\u2066-\u2069]/g, "◌")
-    .replace(/ +$/, (spaces) => "␣".repeat(spaces.length));
+    .replace(/ +$/, (spaces) => (spaces.length > 2 ? `␣×${spaces.length}` : "␣".repeat(spaces.length)));
 }
 
 export const short = (text) => visible(text).trimStart();

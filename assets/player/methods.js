@@ -23,7 +23,7 @@ export const METHODS = {
   },
   speculative: {
     name: "Speculative",
-    idea: "one draft pass per token",
+    idea: "a pass per guess",
     dash: "2px,3px",
     paper: { title: "Leviathan et al., Fast Inference from Transformers via Speculative Decoding", arxiv: "2211.17192" },
     how:

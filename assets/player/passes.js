@@ -7,8 +7,10 @@ import { lengthOf, sum } from "./metrics.js";
 /** One segment for each pass. `draw(time)` fills them. */
 export function passBar(model, spans, caption) {
   const segments = spans.map(() => h("i"));
-  const took = `${count(spans.length, `${model} pass`, `${model} passes`)} · ${duration(sum(spans.map(lengthOf)))}`;
+  const seconds = sum(spans.map(lengthOf));
+  const took = `${count(spans.length, `${model} pass`, `${model} passes`)} · ${duration(seconds)}`;
   return {
+    seconds,
     element: h(`.pass.${model}`, {}, segments, h("span", {}, spans.length ? [took, caption].filter(Boolean).join(" · ") : `no ${model} pass`)),
     draw: (time) => spans.forEach((span, at) => setShare(segments[at], time >= span.end ? 1 : (time - span.start) / lengthOf(span))),
   };

@@ -50,7 +50,7 @@ export function createPlot(name, trace, plotly) {
   area.style.inset = `${MARGIN.t}px ${MARGIN.r}px ${MARGIN.b}px ${MARGIN.l}px`;
   const frame = h(".plot", {}, canvas, area, status);
   const range = () => 1.02 * raceSeconds(trace) || 1;
-  let [library, plotted, time] = [null, range(), 0];
+  let [library, plotted, time, disposed] = [null, range(), 0, false];
 
   function draw(now) {
     time = now;
@@ -76,9 +76,10 @@ export function createPlot(name, trace, plotly) {
 
   const resizes = new ResizeObserver(refresh);
   plotly.then((loaded) => {
+    if (disposed) return;
     library = loaded;
     setText(status, loaded ? "" : "Plotly could not be loaded, so this plot is missing.");
-    if (frame.isConnected) resizes.observe(frame);
+    resizes.observe(frame);
   });
 
   return {
@@ -86,6 +87,7 @@ export function createPlot(name, trace, plotly) {
     draw,
     refresh,
     dispose() {
+      disposed = true;
       resizes.disconnect();
       library?.purge(canvas);
     },

@@ -7,10 +7,10 @@ import { lanesOf, nameOf } from "./methods.js";
 const FIGURES = [
   ["tokens_per_second", "Tokens/s", rate, "Delivered tokens over the lane's own time, without the prompt."],
   ["speedup", "Speed-up", times, "Tokens/s over the baseline's. Under 1× is a slowdown."],
-  ["tokens_per_pass", "Tokens per target pass", ratio, "With the target's own token. Not a speed-up: it ignores what a round costs."],
+  ["tokens_per_pass", "Tokens per target pass", ratio, "With the target's own. Not a speed-up: it ignores a round's cost."],
   ["acceptance", "Acceptance", percent, "Accepted tokens over all the drafted tokens that the target checked."],
-  ["hit_rate", "Hit rate", percent, "CARD's rounds in which the target's own token was already in the tree."],
-  ["prompt_seconds", "Prompt time", duration, "The target's and the lane's draft's time to read the prompt, before the race."],
+  ["hit_rate", "Hit rate", percent, "CARD's rounds whose tree already held the target's own token."],
+  ["prompt_seconds", "Prompt time", duration, "Reading the prompt before the race: the target, plus the draft."],
 ];
 
 export function createTable(trace) {

@@ -5,6 +5,7 @@ import { count, visible } from "./format.js";
 import { STATES, nameOf } from "./methods.js";
 import { isDelivered } from "./metrics.js";
 import { describeToken, inspectable } from "./tooltip.js";
+import { answerText } from "./trace.js";
 
 // The browser lays out a whole block for any change in it. A block ends at a line break if it can.
 const BLOCK_CHIPS = { least: 80, most: 400 };
@@ -26,35 +27,48 @@ function chip(token, state, text, parts = 0) {
 }
 
 export function createTokens(lane) {
-  const [blocks, ghosts, clean] = [h(".chips", {}, h(".chip-block")), h("span.ghosts"), h(".clean-text")];
-  const start = { chips: [], joins: [], host: null, parts: 0, tokens: 0, text: "" };
-  const shown = []; // for each round: its chips, what it joined to earlier ones, and the state after it
+  const [blocks, tail, clean] = [h(".chips", {}, h(".chip-block")), h("span"), h(".clean-text")];
+  // For each round shown: the chips that it placed, what it joined to earlier ones, and the state after it.
+  // `host` is the last delivered chip, and `parts` counts the tokens since it that ended inside a character.
+  // Unused drafts are `waiting` while the line is `blank`, where they would shift its indentation.
+  const shown = [];
+  const start = { host: null, parts: 0, waiting: [], blank: true, tokens: 0, text: "" };
 
-  function place(element, host) {
-    const size = blocks.lastChild.childNodes.length;
-    const breaks = size >= BLOCK_CHIPS.least && blocks.lastChild.lastChild === host && host.textContent.endsWith("\n");
+  function place(entry, element) {
+    const { childNodes: { length: size }, lastChild: last } = blocks.lastChild;
+    const breaks = size >= BLOCK_CHIPS.least && last === entry.host && last.textContent.endsWith("\n");
     if (breaks || size >= BLOCK_CHIPS.most) blocks.append(h(".chip-block"));
     blocks.lastChild.append(element);
+    entry.chips.push(element);
+  }
+
+  function deliver(entry, token) {
+    const { host, parts } = entry;
+    const flush = () => entry.waiting.splice(0).forEach((element) => place(entry, element));
+    if (!entry.blank || token.text.startsWith("\n")) flush();
+    if (continues(host?.textContent, token.text)) {
+      entry.joins.unshift([host, host.textContent]);
+      host.textContent += token.text;
+    } else if (token.text) {
+      const element = chip(token, token.state, token.text, parts);
+      place(entry, element);
+      entry.host = element;
+    }
+    entry.parts = token.text ? 0 : parts + 1;
+    entry.blank = (entry.blank || token.text.includes("\n")) && !token.text.split("\n").at(-1).trim();
+    if (!entry.blank) flush();
   }
 
   function push(round) {
-    const entry = { ...(shown.at(-1) ?? start), chips: [], joins: [] };
+    const before = shown.at(-1) ?? start;
+    const entry = { ...before, waiting: [...before.waiting], chips: [], joins: [] };
     for (const token of round.tokens) {
-      const { host, parts } = entry;
-      const delivered = isDelivered(token);
-      entry.tokens += delivered;
-      if (delivered) entry.text += token.text;
-      if (delivered) entry.parts = token.text ? 0 : parts + 1;
-      if (delivered && continues(host?.textContent, token.text)) {
-        entry.joins.unshift([host, host.textContent]);
-        host.textContent += token.text;
-      } else if (!delivered || token.text) {
-        const element = delivered ? chip(token, token.state, token.text, parts) : chip(token, token.state, visible(token.text));
-        place(element, host);
-        entry.chips.push(element);
-        if (delivered) entry.host = element;
-      }
+      if (isDelivered(token)) deliver(entry, token);
+      else entry.waiting.push(chip(token, token.state, visible(token.text)));
     }
+    const delivered = round.tokens.filter(isDelivered);
+    entry.tokens += delivered.length;
+    entry.text += answerText(delivered, round === lane.rounds.at(-1) && lane.stop_reason);
     shown.push(entry);
   }
 
@@ -67,8 +81,8 @@ export function createTokens(lane) {
 
   const markLatest = (on) => shown.at(-1)?.chips.forEach((element) => element.classList.toggle("latest", on));
 
-  const draw = onChange(({ done, ghosts: drafts }, playing) => {
-    ghosts.remove();
+  const draw = onChange(({ done, ghosts }, playing) => {
+    tail.remove();
     if (done !== shown.length) {
       const landing = playing && done === shown.length + 1 && !prefersStill();
       markLatest(false);
@@ -78,8 +92,8 @@ export function createTokens(lane) {
       setText(clean, shown.at(-1)?.text ?? "");
       if (landing) shown.at(-1).chips.at(-1)?.animate({ opacity: [0.2, 1] }, 160);
     }
-    setChildren(ghosts, drafts.map((token) => chip(token, "ghost", visible(token.text))));
-    blocks.lastChild.append(ghosts);
+    setChildren(tail, shown.at(-1)?.waiting, ghosts.map((token) => chip(token, "ghost", visible(token.text))));
+    blocks.lastChild.append(tail);
   });
 
   const label = `${nameOf(lane)}: text. The arrow keys inspect its tokens.`;

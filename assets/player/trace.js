@@ -59,13 +59,20 @@ export function readTrace(source, name) {
   }
 }
 
+/** What these delivered tokens add to the answer. A final EOS adds only the broken character that it may flush. */
+export function answerText(tokens, stopReason) {
+  const texts = tokens.map(({ text }) => text);
+  if (stopReason === "eos") texts.push(texts.pop().match(/^\ufffd*/)[0]);
+  return texts.join("");
+}
+
 export function addRound(lane, source, stopReason) {
   const round = checkRound(source);
   const delivered = round.tokens.filter(isDelivered);
   lane.rounds.push(round);
   lane.stop_reason = stopReason ?? null;
   lane.token_ids.push(...delivered.map(({ id }) => id));
-  lane.text += delivered.map(({ text }) => text).join("");
+  lane.text += answerText(delivered, stopReason);
 }
 
 export function summariseLanes(trace) {

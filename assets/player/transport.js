@@ -64,7 +64,7 @@ export function createTransport(playhead, currentTrace) {
 
     onKey(event) {
       const { key, target } = event;
-      const taken = target !== scrubber && target.matches(key === " " ? "input, select, button, summary" : "input:not([type=checkbox]), select, .scrolls");
+      const taken = target !== scrubber && target.matches(key === " " ? "input, select, button, summary" : "input:not([type=checkbox]), select");
       if (taken || event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || !keys[key]) return;
       event.preventDefault();
       keys[key](event);

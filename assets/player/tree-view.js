@@ -2,7 +2,7 @@
 
 import { h, onChange, setChildren, svg } from "./dom.js";
 import { probability, short } from "./format.js";
-import { draftPasses, targetPass } from "./metrics.js";
+import { draftPasses, lengthOf, targetPass } from "./metrics.js";
 import { passBar } from "./passes.js";
 import { lastCommitted } from "./slots.js";
 import { describeToken, inspectable, tipTitle } from "./tooltip.js";
@@ -25,7 +25,7 @@ function stateOf(node, { resolved, checking }) {
 /** Each node's left edge, right edge and middle, in percent. The whole round is placed, so nothing moves as it grows. */
 function positions(tree, labelled) {
   const layers = layOut(tree, ROWS);
-  const column = 100 / Math.max(LEAST_COLUMNS, layers.length);
+  const column = 100 / Math.max(labelled ? LEAST_COLUMNS : 0, layers.length);
   const row = (layers.some(({ rest }) => rest.length) ? DOTS_TOP - 2 : 100) / ROWS;
   const places = new Map();
   layers.forEach(({ named, rest }, depth) => {
@@ -84,12 +84,13 @@ function lastRound(lane, index) {
 }
 
 export function createTreeView(lane) {
-  const [before, passes] = [h(".before"), h(".pass-pair")];
+  const [before, passes] = [h(".before"), h(lane.overlap ? ".pass-pair.overlapped" : ".pass-pair")];
   const tree = h(".tree.inspects", { tabindex: 0, role: "group", "aria-label": "CARD's tree. The arrow keys inspect its nodes." });
   let bars = [];
 
   const beginRound = onChange(({ round, index }) => {
     bars = [passBar("draft", draftPasses(round)), passBar("target", [targetPass(round)])];
+    if (lane.overlap) for (const bar of bars) bar.element.style.width = `${(100 * bar.seconds) / lengthOf(round)}%`;
     setChildren(passes, bars.map((bar) => bar.element));
     setChildren(before, lastRound(lane, index));
   });

@@ -13,7 +13,8 @@ export const ranking = (trace) =>
   trace.lanes.filter((lane) => lane.rounds.length).sort((a, b) => b.summary.tokens_per_second - a.summary.tokens_per_second);
 
 /** A speed-up is exactly tokens per round over the round's cost in baseline passes, so those two are the reason. */
-function reason({ summary: { tokens_per_pass: tokens, speedup } }) {
+function reason({ summary: { tokens_per_pass: tokens, speedup } }, brief) {
+  if (brief) return speedup === null ? `${rate(tokens)} per round` : `${rate(tokens)} tokens in ${rate(tokens / speedup)}`;
   const cost = speedup === null ? "" : ` in the time of ${rate(tokens / speedup)} baseline passes`;
   return `${rate(tokens)} tokens per round${cost}`;
 }
@@ -26,23 +27,22 @@ function sentence(trace) {
   const running = isRunning(trace);
   if (!first) return [running ? "The race is starting." : "The race stopped before any lane finished a round.", ""];
   const speed = `${rate(first.summary.tokens_per_second)} tokens/s`;
-  if (!others.length) return [`${nameOf(first)} ran alone at ${speed}`, `, with ${rate(first.summary.tokens_per_pass)} tokens per target pass.`];
+  if (!others.length) return [`${nameOf(first)} ran alone at ${speed}, `, `with ${rate(first.summary.tokens_per_pass)} tokens per target pass.`];
 
   const stopped = trace.lanes.some((lane) => lane.stop_reason === "cancelled");
   const close = first.summary.tokens_per_second < CLOSE * others[0].summary.tokens_per_second;
   const verb = running ? "leads" : stopped ? "led when the race was stopped," : close ? "narrowly won" : "won";
   const rivals = others.filter((lane) => lane.method !== "baseline");
   const slower = (lane) => lane.summary.speedup !== null && lane.summary.speedup < 1;
-  const scores = (lanes) => list(lanes.map((lane) => `${nameOf(lane)} (${score(lane)})`));
   const [ahead, behind] = [rivals.filter((lane) => !slower(lane)), rivals.filter(slower)];
-  const slowdown = behind.length &&
-    `${scores(behind)} ${behind.length > 1 ? "were" : "was"} slower than the baseline, as ${nameOf(behind[0])} delivered only ${reason(behind[0])}`;
-  if (first.method === "baseline") return [`Baseline ${verb} at ${speed}`, slowdown ? `: ${slowdown}.` : "."];
+  const losses = behind.map((lane, at) => `${nameOf(lane)} (${score(lane)}, ${reason(lane, at > 0 || first.method !== "baseline")})`);
+  const slowdown = behind.length && `${list(losses)} ${behind.length > 1 ? "were" : "was"} slower than the baseline`;
+  if (first.method === "baseline") return slowdown ? [`Baseline ${verb} at ${speed}: `, `${slowdown}.`] : [`Baseline ${verb} at ${speed}.`, ""];
 
   const lead = first.summary.speedup === null ? speed : `${score(first)} the baseline`;
-  const chasers = ahead.map((lane) => `${nameOf(lane)} (${score(lane)}, ${rate(lane.summary.tokens_per_pass)} per round)`);
-  const rest = `: it delivered ${reason(first)}${ahead.length ? `, ahead of ${list(chasers)}` : ""}`;
-  return [`${nameOf(first)} ${verb} at ${lead}`, `${rest}${slowdown ? `; ${slowdown}` : ""}.`];
+  const chasers = ahead.map((lane) => `${nameOf(lane)} (${score(lane)}, ${reason(lane, true)})`);
+  const rest = `it delivered ${reason(first)}${ahead.length ? `, ahead of ${list(chasers)}` : ""}`;
+  return [`${nameOf(first)} ${verb} at ${lead}: `, `${rest}${slowdown ? `; ${slowdown}` : ""}.`];
 }
 
 function difference(trace, lane) {
