@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from decoding.errors import DraftraceError, first_line
@@ -44,7 +44,7 @@ class Adapter:
         tensors = {key: tensor.detach().to("cpu", torch.bfloat16).contiguous() for key, tensor in self.tensors.items()}
         header = {"format_version": FORMAT_VERSION, **self.header}
         with replacing(path) as scratch:
-            save_file(tensors, scratch, metadata={"draftrace_adapter": json.dumps(header)})
+            scratch.write_bytes(save(tensors, metadata={"draftrace_adapter": json.dumps(header)}))
 
     @classmethod
     def load(cls, path: Path) -> "Adapter":

@@ -1,5 +1,6 @@
 """Conditional drop-token training."""
 
+import itertools
 import json
 
 import pytest
@@ -34,7 +35,7 @@ def test_each_depth_keeps_its_share_of_the_anchors_before():
     packing = pack(1001, 0, cod_shares(8, 0.7, 0.2), torch.Generator().manual_seed(0))
     kept = [set(packing.anchors[packing.depths == depth].tolist()) for depth in range(8)]
     assert list(map(len, kept)) == pytest.approx([1001, 700, 490, 343, 240, 200, 200, 200], abs=3)
-    assert all(deeper <= shallower for shallower, deeper in zip(kept, kept[1:], strict=False))
+    assert all(deeper <= shallower for shallower, deeper in itertools.pairwise(kept))
 
 
 @pytest.mark.parametrize("mode", ["adapter", "adapter-torch", "full"])

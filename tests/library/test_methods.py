@@ -99,7 +99,7 @@ def test_scripted_acceptances(method):
     lane = doubles.race(Scripted(counting), draft, methods=[method], max_new_tokens=19, **options).lanes[0]
     assert lane.token_ids == list(map(counting, range(19)))
     assert [sum(token.state == "accepted" for token in round_.tokens) for round_ in lane.rounds] == [4, 4, 0, 2, 4]
-    assert [token.state for token in lane.rounds[3].tokens] == ["accepted", "accepted", "rejected", "discarded", "corrected"]
+    assert " ".join(token.state for token in lane.rounds[3].tokens) == "accepted accepted rejected discarded corrected"
     assert lane.summary.acceptance_by_position == [0.8, 0.8, 0.6, 0.6]
     assert (lane.summary.tokens_per_pass, lane.summary.acceptance) == (3.8, 0.7)
 
