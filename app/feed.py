@@ -1,5 +1,6 @@
 """A race as lines of JSON, one event each. assets/page/feed.js reads them.
 
+{"run": ID, "skipped": LINES}                 the first line of each value
 {"status": TEXT}                              what is happening before the first round
 {"begin": TRACE}                              a trace with no rounds
 {"method": M, "stop": REASON, "round": ROUND}
@@ -7,6 +8,7 @@
 """
 
 import json
+import secrets
 from collections.abc import Iterable, Iterator
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -18,6 +20,33 @@ if TYPE_CHECKING:
 
 # Each message costs Gradio a millisecond or two, and the player animates between them.
 _INTERVAL = 0.15
+_TAIL_CHARACTERS = 2**16
+
+
+class Log:
+    """What the page is sent of a race. A browser that lags sees only the latest value, so values overlap.
+
+    Gradio sends only what a value adds to the one before, but the browser compares them whole. So a value is
+    a tail of the log, cut back when it gets long. The last is the whole log, for a browser that missed a part.
+    """
+
+    def __init__(self) -> None:
+        self._run = secrets.token_hex(8)
+        self._pieces: list[str] = []
+        self._tail: list[str] = []
+        self._skipped = 0
+
+    def add(self, piece: str) -> str:
+        if piece:
+            if sum(map(len, self._tail)) > _TAIL_CHARACTERS:
+                self._skipped += sum(old.count("\n") for old in self._tail[:-2])
+                del self._tail[:-2]
+            self._pieces.append(piece)
+            self._tail.append(piece)
+        return "".join([line(run=self._run, skipped=self._skipped), *self._tail])
+
+    def close(self, piece: str) -> str:
+        return "".join([line(run=self._run, skipped=0), *self._pieces, piece])
 
 
 def line(**event: Any) -> str:

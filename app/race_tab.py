@@ -35,7 +35,7 @@ def race_tab(racer: Racer) -> gr.HTML:
         outputs=stage,
         js=call("stage", "join"),
         concurrency_id=HARDWARE,
-        show_progress="minimal",  # page.css keeps only the place in the queue
+        show_progress="minimal",  # hidden, but stage.js reads the place in the queue from it
         show_progress_on=toolbar,
         api_visibility="private",
     )

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import secrets
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
@@ -33,16 +32,16 @@ class Racer:
         self._race_on_gpu = spaces.GPU(duration=lambda *_, seconds: seconds)(self._race)
 
     def watch(self, prompt: str, settings: dict[str, Any] | None) -> Generator[str]:
-        """For the page. A browser may see only the latest value, so each one is the whole log so far."""
-        yield (log := feed.line(run=secrets.token_hex(8)))
+        """For the page."""
+        log = feed.Log()
+        yield log.add(feed.line(status="Starting"))
         try:
             with closing(self._run(prompt, settings, feed.live)) as pieces:
-                for piece in pieces:
-                    yield (log := log + piece)
+                yield from map(log.add, pieces)
         except DraftraceError as error:
-            yield log + feed.line(error=str(error))
+            yield log.close(feed.line(error=str(error)))
         else:
-            yield log + feed.line(end=True)
+            yield log.close(feed.line(end=True))
 
     def race(self, prompt: str, settings: dict[str, Any] | None = None) -> Generator[dict[str, Any] | None]:
         """Race the decoding methods on a prompt, and return the trace. Settings left out come from the preset."""

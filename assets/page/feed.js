@@ -1,12 +1,15 @@
-/** Reads the growing log of app/feed.py. The function returned takes the latest log and gives its new events. */
+/** Reads the values of `Log` in app/feed.py. The function returned takes the latest, and gives the events not yet seen. */
 export function createFeed() {
-  let run = null;
-  let cursor = 0;
-  return (log) => {
-    const first = log.slice(0, log.indexOf("\n"));
-    if (first !== run) [run, cursor] = [first, 0];
-    const lines = log.slice(cursor).split("\n").filter(Boolean);
-    cursor = Math.max(cursor, log.length);
-    return lines.map((line) => JSON.parse(line));
+  let current = null;
+  let seen = 0;
+  return (value) => {
+    const [head, ...lines] = value.split("\n").slice(0, -1);
+    const { run, skipped } = JSON.parse(head);
+    const events = run === current ? [] : [{ run }];
+    if (run !== current) [current, seen] = [run, 0];
+    if (skipped > seen) return events; // the last value will have what was missed
+    const fresh = lines.slice(seen - skipped);
+    seen += fresh.length;
+    return events.concat(fresh.map((line) => JSON.parse(line)));
   };
 }

@@ -43,10 +43,19 @@ export const isBusy = () => phase !== "idle";
 export function join(...inputs) {
   if (!isBusy()) {
     banner.show("");
-    enter("queued", "Waiting for your turn");
+    enter("queued", "Joining the queue");
     trigger("play");
   }
   return inputs;
+}
+
+/** Gradio tells a visitor's place only to its status tracker, as "queue: 2/5". */
+export function followQueue(tracker) {
+  const observer = new MutationObserver(() => {
+    const [, place, size] = tracker.textContent.match(/queue: (\d+)\/(\d+)/) ?? [];
+    if (phase === "queued" && place) enter(phase, `Number ${place} of ${size} in the queue`);
+  });
+  observer.observe(tracker, { subtree: true, childList: true, characterData: true });
 }
 
 export function stop() {
@@ -84,6 +93,6 @@ function end(message) {
 }
 
 function enter(next, message) {
-  document.body.dataset.race = phase = next;
-  activity.textContent = message;
+  phase = next;
+  if (activity.textContent !== message) activity.textContent = message;
 }

@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { readLink, writeLink } from "./link.js";
 import { createSettings } from "./settings.js";
-import { activity, banner, isBusy, play } from "./stage.js";
+import { activity, banner, followQueue, isBusy, play } from "./stage.js";
 import { onStatus } from "./status.js";
 
 let settings, trigger, offered;
@@ -12,6 +12,7 @@ export function mount({ element, props, ...gradio }) {
   trigger = gradio.trigger;
   settings = createSettings({ fields: props.fields, names: props.names, onChange: (chosen) => (props.value = chosen) });
   onStatus(settings.showDefaults);
+  followQueue(document.querySelector("#toolbar > [data-testid='status-tracker']"));
 
   let fromExample = {};
   function pick(example) {
