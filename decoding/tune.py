@@ -75,7 +75,7 @@ class _Replay(Runner):
 def tune(engine: Engine, prompts: list[str], given: dict[str, Any], progress: Progress = silent) -> Tuning:
     """`given` holds the settings to race under; any method setting in it stays fixed."""
     given = {"seed": 0} | given
-    methods = [method for method in engine.settings(**given).methods if method != "baseline"]
+    methods: list[Method] = [method for method in engine.settings(**given).methods if method != "baseline"]
     if not methods:
         raise DraftraceError("There is nothing to tune: no method has a draft.")
     answers = []
@@ -92,9 +92,9 @@ def tune(engine: Engine, prompts: list[str], given: dict[str, Any], progress: Pr
         found, projected = _climb(base, choices, pricing.speedup)
         winners.append((method, found.model_dump(include={*fixed, *choices}), projected))
 
-    findings = []
+    findings: list[Finding] = []
     for method, settings, projected in winners:
-        traces = []
+        traces: list[Trace] = []
         for prompt in prompts:
             progress(
                 "Confirming by real races", len(findings) * len(prompts) + len(traces), len(winners) * len(prompts)

@@ -84,9 +84,13 @@ def main() -> None:
 
     engine = load("smollm2")
     checkpoints = engine.lineup.checkpoints
-    models = [AutoModelForCausalLM.from_pretrained(model.folder, dtype=torch.float32) for model in checkpoints.values()]
+    target, draft = [
+        AutoModelForCausalLM.from_pretrained(model.folder, dtype=torch.float32) for model in checkpoints.values()
+    ]
     peers: dict[str, Callable[[list[int]], Stopwatch]] = {
-        f"transformers, assisted, K={k}" if k else "transformers": functools.partial(with_transformers, *models, k)
+        f"transformers, assisted, K={k}" if k else "transformers": functools.partial(
+            with_transformers, target, draft, k
+        )
         for k in [0, *map(int, filter(None, arguments.assisted.split(",")))]
     }
     if arguments.gguf:

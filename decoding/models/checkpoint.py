@@ -94,7 +94,7 @@ class Checkpoint:
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """Every weight, memory-mapped."""
-        found = {}
+        found: dict[str, torch.Tensor] = {}
         for path in self.fetch_weights():
             with reading(self.name), safe_open(path, "pt") as file:
                 found |= {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118

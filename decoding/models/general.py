@@ -16,7 +16,7 @@ from decoding.models.devices import compute_dtype, on_zero_gpu, use_threads
 from decoding.models.runner import Runner, Step, agree
 
 
-class _ArenaCache(DynamicCache):
+class _ArenaCache(DynamicCache):  # type: ignore[misc]
     """Shows a model the slots of one step as if they were its whole cache."""
 
     def __init__(self, store: dict[int, list[Tensor]], step: Step) -> None:
