@@ -8,6 +8,7 @@ pricing every pass at its measured cost. Real races confirm the winners.
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,12 +17,12 @@ from torch import Tensor
 from decoding.calibration import Costs, cost, time_pass
 from decoding.engine import Engine
 from decoding.errors import DraftraceError
-from decoding.metrics import seconds
 from decoding.models.context import Context
 from decoding.models.devices import cores, use_threads
 from decoding.models.runner import Runner, Step
 from decoding.progress import Progress, silent
 from decoding.race import DRAFTS, new_lane, run_race
+from decoding.report import Report, Result, Run
 from decoding.settings import Method, Settings
 from decoding.text import Labels
 from decoding.trace import Lane, Trace
@@ -37,12 +38,9 @@ _RATIOS = (1, 2, 3, 4, 5, 6, 8, 10)
 class Finding:
     """The best settings found for a method, or for one of CARD's schedules."""
 
-    method: Method
     settings: dict[str, Any]
     projected_speedup: float
-    speedup: float  # from real races
-    tokens_per_pass: float
-    acceptance: float
+    measured: Result
 
 
 @dataclass(frozen=True)
@@ -54,7 +52,7 @@ class Tuning:
     def settings(self) -> dict[str, Any]:
         """Each method's winner. CARD's slower schedule adds only the settings that the faster doesn't use."""
         merged: dict[str, Any] = {}
-        for finding in sorted(self.findings, key=lambda finding: finding.speedup):
+        for finding in sorted(self.findings, key=lambda finding: finding.measured.speedup or 0):
             merged |= finding.settings
         return merged
 
@@ -92,19 +90,18 @@ def tune(engine: Engine, prompts: list[str], given: dict[str, Any], progress: Pr
         found, projected = _climb(base, choices, pricing.speedup)
         winners.append((method, found.model_dump(include={*fixed, *choices}), projected))
 
-    findings: list[Finding] = []
-    for method, settings, projected in winners:
-        traces: list[Trace] = []
-        for prompt in prompts:
-            progress(
-                "Confirming by real races", len(findings) * len(prompts) + len(traces), len(winners) * len(prompts)
-            )
-            traces.append(engine.race(prompt, **(given | settings | {"methods": ["baseline", method]})))
-        lanes, baselines = ([trace.lane(name) for trace in traces] for name in (method, "baseline"))
-        drafted = [token.state for lane in lanes for round_ in lane.rounds for token in round_.tokens if token.drafted]
-        per_pass = sum(len(lane.token_ids) for lane in lanes) / sum(len(lane.rounds) for lane in lanes)
-        acceptance = drafted.count("accepted") / max(1, len(drafted))
-        findings.append(Finding(method, settings, projected, _rate(lanes) / _rate(baselines), per_pass, acceptance))
+    # One race holds each method once, so CARD's second schedule needs races of its own.
+    heats = [heat for heat in (winners[: len(methods)], winners[len(methods) :]) if heat]
+    findings = []
+    for number, heat in enumerate(heats):
+        settings = given | {name: value for _, found, _ in heat for name, value in found.items()}
+        settings["methods"] = ["baseline", *(method for method, _, _ in heat)]
+        runs = []
+        for index, prompt in enumerate(prompts):
+            progress("Confirming by real races", number * len(prompts) + index, len(heats) * len(prompts))
+            runs.append(Run.of(engine.race(prompt, **settings), index + 1, 1, "", Path()))
+        results = {result.method: result for result in Report(runs).results()}
+        findings += [Finding(found, projected, results[method]) for method, found, projected in heat]
     return Tuning({role: pricing.costs(role, cores()) for role in engine.runners}, findings)
 
 
@@ -206,7 +203,3 @@ class _Pricing:
             # Overlapped, the target works at its slower pace for as long as the draft runs.
             total += drafting + alone * (max(0, 1 - drafting / beside) if lane.overlap else 1)
         return total
-
-
-def _rate(lanes: list[Lane]) -> float:
-    return sum(len(lane.token_ids) for lane in lanes) / sum(map(seconds, lanes))

@@ -1,6 +1,6 @@
 """Time Draftrace beside transformers and llama.cpp, prompt by prompt in one run. Run it on an idle machine.
 
-    python -m scripts.measure_peers PROMPT_FILE [--assisted 2,4,6] [--gguf MODEL.gguf]
+    python -m scripts.measure_peers PROMPT_FILE [--assisted 2,4,6] [--gguf MODEL.gguf] [--methods card]
 
 `--gguf` needs llama-cpp-python, built for this machine, and the target as an F16 GGUF file.
 Every rate leaves out the reading of the prompt: a peer's clock starts at its first output.
@@ -80,6 +80,7 @@ def main() -> None:
     parser.add_argument("prompts", type=Path)
     parser.add_argument("--assisted", default="2,4,6", help="The draft lengths to try for assisted generation.")
     parser.add_argument("--gguf")
+    parser.add_argument("--methods", default="baseline,speculative,pard,card", help="Our lanes to time.")
     arguments = parser.parse_args()
 
     engine = load("smollm2")
@@ -99,10 +100,10 @@ def main() -> None:
         model = Llama(arguments.gguf, n_ctx=1024, n_threads=cores(), n_threads_batch=cores(), verbose=False)
         peers["llama.cpp, F16"] = functools.partial(with_llama_cpp, model, checkpoints["target"].stop_ids)
 
-    runs = defaultdict(list)  # of (timed tokens, seconds, whether the ids are our baseline's)
+    runs = defaultdict(list)  # of (timed tokens, seconds, whether the ids are our first lane's)
     for prompt in read_prompts(arguments.prompts):
-        trace = engine.race(prompt.text, max_new_tokens=TOKENS)
-        expected = trace.lane("baseline").token_ids
+        trace = engine.race(prompt.text, max_new_tokens=TOKENS, methods=arguments.methods)
+        expected = trace.lanes[0].token_ids
         for lane in trace.lanes:
             runs[f"Draftrace, {NAMES[lane.method]}"].append(
                 (len(lane.token_ids), seconds(lane), lane.token_ids == expected)

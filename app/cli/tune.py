@@ -59,12 +59,12 @@ def _print(tuning: "Tuning") -> None:
     output.print_table("Milliseconds per pass, by its tokens", ["Model", *map(str, sizes)], rows)
     rows = [
         [
-            NAMES[finding.method],
-            " ".join(f"{name.removeprefix(finding.method + '_')}={value}" for name, value in finding.settings.items()),
-            f"{finding.acceptance:.0%}",
-            f"{finding.tokens_per_pass:.2f}",
+            NAMES[finding.measured.method],
+            " ".join(f"{name.partition('_')[2]}={value}" for name, value in finding.settings.items()),
+            output.figure(finding.measured.acceptance, "{:.0%}"),
+            f"{finding.measured.tokens_per_pass:.2f}",
             f"{finding.projected_speedup:.2f}×",
-            f"{finding.speedup:.2f}×",
+            output.figure(finding.measured.speedup, "{:.2f}×"),
         ]
         for finding in tuning.findings
     ]
