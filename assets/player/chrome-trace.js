@@ -8,8 +8,15 @@ const THREADS = { rounds: 1, target: 2, draft: 3 };
 const microseconds = (seconds) => Math.floor(seconds * 1e6 + 0.5);
 
 function* laneEvents(lane, pid) {
-  const slice = (name, thread, { start, end }, args) =>
-    ({ name, ph: "X", pid, tid: THREADS[thread], ts: microseconds(start), dur: microseconds(end) - microseconds(start), args });
+  const slice = (name, thread, { start, end }, args) => ({
+    name,
+    ph: "X",
+    pid,
+    tid: THREADS[thread],
+    ts: microseconds(start),
+    dur: microseconds(end) - microseconds(start),
+    args,
+  });
   yield { name: "process_name", ph: "M", pid, args: { name: nameOf(lane) } };
   for (const [name, tid] of Object.entries(THREADS)) yield { name: "thread_name", ph: "M", pid, tid, args: { name } };
   let tokens = 0;

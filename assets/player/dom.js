@@ -45,7 +45,12 @@ export function onChange(render) {
 }
 
 export function panel(name, title, note, ...children) {
-  return h(`section.card.${name}`, {}, h("header.card-head", {}, h("h2", {}, title), note && h("p.note", {}, note)), children);
+  return h(
+    `section.card.${name}`,
+    {},
+    h("header.card-head", {}, h("h2", {}, title), note && h("p.note", {}, note)),
+    children,
+  );
 }
 
 export const prefersStill = () => matchMedia("(prefers-reduced-motion: reduce)").matches;

@@ -30,10 +30,17 @@ export function createFiles({ currentTrace, sources, open, complain }) {
     picker.value = "";
   });
 
-  return h(".files", {},
-    saver("Save JSON", "The trace, which this page opens again", "draftrace.json", "application/json", (trace) => JSON.stringify(trace)),
-    saver("Save HTML", "One file that replays offline", "draftrace.html", "text/html", async (trace) => standaloneHtml(await sources(), trace)),
+  return h(
+    ".files",
+    {},
+    saver("Save JSON", "The trace, which this page opens again", "draftrace.json", "application/json", (trace) =>
+      JSON.stringify(trace),
+    ),
+    saver("Save HTML", "One file that replays offline", "draftrace.html", "text/html", async (trace) =>
+      standaloneHtml(await sources(), trace),
+    ),
     saver("Save Chrome trace", "Every pass, for Perfetto", "draftrace.chrome.json", "application/json", chromeTrace),
     h("button.action", { type: "button", onclick: () => picker.click() }, "Open trace"),
-    picker);
+    picker,
+  );
 }

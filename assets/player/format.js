@@ -20,7 +20,8 @@ export function visible(text) {
   return (text || "◌")
     .replace(/\n/g, "↵")
     .replace(/\t/g, "⇥")
-    .replace(/[\0-\x1f]/g, (control) => String.fromCharCode(0x2400 + control.charCodeAt(0)))
+    .replace(/\r/g, "\\r")
+    .replace(/\p{Cc}/gu, (control) => `\\x${control.charCodeAt(0).toString(16).padStart(2, "0")}`)
     .replace(/[\ufffd\u202a-\u202e\u2066-\u2069]/g, "◌")
     .replace(/ +$/, (spaces) => (spaces.length > 2 ? `␣×${spaces.length}` : "␣".repeat(spaces.length)));
 }

@@ -19,13 +19,22 @@ export function createLane(lane, trace) {
   const [progress, narration, winner] = [h(".lane-progress"), h("p.narration"), h("span.fastest", {}, "Fastest")];
   const tell = onChange((moment) => setText(narration, narrate(lane, moment)));
 
-  const element = h(`section.card.lane.${isMain(lane) ? "main" : "control"}`, { "data-method": lane.method },
-    h("header.lane-head", {},
+  const element = h(
+    `section.card.lane.${isMain(lane) ? "main" : "control"}`,
+    { "data-method": lane.method },
+    h(
+      "header.lane-head",
+      {},
       h(".lane-title", {}, h("h2", {}, name), winner, h("span.idea", {}, idea)),
       h("p.lane-figures", {}, h("span", {}, speed, " tokens/s"), speedup),
       h("span.placement", { title: placement(lane) }, placement(lane)),
-      status),
-    progress, mechanism.element, narration, tokens.element);
+      status,
+    ),
+    progress,
+    mechanism.element,
+    narration,
+    tokens.element,
+  );
 
   return {
     element,
@@ -44,11 +53,16 @@ export function createLane(lane, trace) {
       tokens.draw(moment, playing);
       tell(`${moment.index},${Boolean(moment.round)},${lane.stop_reason}`, moment);
       const longest = Math.max(...trace.lanes.map((other) => other.token_ids.length));
-      const planned = trace.lanes.some((other) => other.stop_reason === "eos") ? 0 : Number(trace.settings.max_new_tokens);
+      const planned = trace.lanes.some((other) => other.stop_reason === "eos")
+        ? 0
+        : Number(trace.settings.max_new_tokens);
       setShare(progress, tokens.delivered() / Math.max(longest, planned || 0));
       const over = lane.stop_reason && moment.done === lane.rounds.length;
       const ending = lane.stop_reason === "cancelled" ? "stopped at" : "finished in";
-      setText(status, count(tokens.delivered(), "token") + (over ? ` · ${ending} ${duration(lane.rounds.at(-1)?.end ?? 0)}` : ""));
+      setText(
+        status,
+        count(tokens.delivered(), "token") + (over ? ` · ${ending} ${duration(lane.rounds.at(-1)?.end ?? 0)}` : ""),
+      );
     },
   };
 }

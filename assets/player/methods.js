@@ -25,7 +25,10 @@ export const METHODS = {
     name: "Speculative",
     idea: "a pass per guess",
     dash: "2px,3px",
-    paper: { title: "Leviathan et al., Fast Inference from Transformers via Speculative Decoding", arxiv: "2211.17192" },
+    paper: {
+      title: "Leviathan et al., Fast Inference from Transformers via Speculative Decoding",
+      arxiv: "2211.17192",
+    },
     how:
       "A small draft guesses K tokens, one pass each, and the target checks them all in one pass. Guesses are " +
       "accepted while they equal the target's own picks; then the target adds a token of its own. It uses " +
@@ -46,7 +49,10 @@ export const STATES = {
   ghost: { name: "drafted", meaning: "Proposed by the draft, not yet checked." },
   accepted: { name: "accepted", meaning: "The target picked the same token." },
   rejected: { name: "rejected", meaning: "The target picked another token." },
-  discarded: { name: "discarded", meaning: "Drafted after a rejection or the end, so never used. It shrinks to a dot." },
+  discarded: {
+    name: "discarded",
+    meaning: "Drafted after a rejection or the end, so never used. It shrinks to a dot.",
+  },
   corrected: { name: "corrected", meaning: "The target's token, in place of the rejected one." },
   bonus: { name: "bonus", meaning: "The target's own token, with no draft rejected." },
 };

@@ -33,7 +33,17 @@ export function momentOf(lane, time) {
   const passes = draftPasses(round).filter((span) => span.end <= time).length;
   const checking = time >= targetPass(round).start;
   const ghosts = resolved ? [] : round.tokens.filter(isDrafted).slice(0, knownDrafts(lane.method, passes, checking));
-  return { time, done, index, round, resolved, passes, checking, ghosts, key: [index, passes, checking, resolved].join() };
+  return {
+    time,
+    done,
+    index,
+    round,
+    resolved,
+    passes,
+    checking,
+    ghosts,
+    key: [index, passes, checking, resolved].join(),
+  };
 }
 
 /** The typical length of a round in the main lanes, or in the others if there are none. */

@@ -20,7 +20,8 @@ function card(lane, index) {
   const { hit, kept } = treeOf(lane, index);
   const layers = draftPasses(round).length;
   const grows = layers ? `the tree grows ${count(layers, "layer")}${lane.overlap ? " while" : ", then"} ` : "";
-  const outcome = hit ? `a hit, which keeps ${count(kept, "node")}` : "a miss, so the tree is dropped";
+  const gain = kept ? `which keeps ${count(kept, "node")}` : "with nothing below it yet";
+  const outcome = hit ? `a hit, ${gain}` : "a miss, so the tree is dropped";
   return `${grows}${checking(round)}; ${outcome}`;
 }
 

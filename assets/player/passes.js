@@ -11,7 +11,13 @@ export function passBar(model, spans, caption) {
   const took = `${count(spans.length, `${model} pass`, `${model} passes`)} · ${duration(seconds)}`;
   return {
     seconds,
-    element: h(`.pass.${model}`, {}, segments, h("span", {}, spans.length ? [took, caption].filter(Boolean).join(" · ") : `no ${model} pass`)),
-    draw: (time) => spans.forEach((span, at) => setShare(segments[at], time >= span.end ? 1 : (time - span.start) / lengthOf(span))),
+    element: h(
+      `.pass.${model}`,
+      {},
+      segments,
+      h("span", {}, spans.length ? [took, caption].filter(Boolean).join(" · ") : `no ${model} pass`),
+    ),
+    draw: (time) =>
+      spans.forEach((span, at) => setShare(segments[at], time >= span.end ? 1 : (time - span.start) / lengthOf(span))),
   };
 }

@@ -1,4 +1,4 @@
-// The player: a picture of (trace, playhead). docs/player.md describes it and this interface.
+// The player: a picture of (trace, playhead). docs/page.md describes it.
 
 import { provenance } from "./about.js";
 import { h, prefersStill, setChildren, setText } from "./dom.js";
@@ -23,19 +23,38 @@ export function createPlayer(element, { plotlyUrl, sources } = {}) {
   const plotly = loadPlotly(plotlyUrl);
   const playhead = new Playhead(draw);
   const transport = createTransport(playhead, () => trace);
-  const files = createFiles({ currentTrace: () => trace, sources: () => sources ?? fetchSources(plotlyUrl), open, complain });
+  const files = createFiles({
+    currentTrace: () => trace,
+    sources: () => sources ?? fetchSources(plotlyUrl),
+    open,
+    complain,
+  });
 
   const root = h(".draftrace.vacant", { tabindex: -1 });
   const tooltip = createTooltip(root);
   const [source, origin, prompt] = [h("span.source-label"), h("span.origin"), h("span.prompt-text")];
   const [message, verdict, body] = [h("p.refusal", { role: "alert" }), h(".verdict-place"), h(".views")];
-  const clean = h("input", { type: "checkbox", role: "switch", onchange: () => root.classList.toggle("clean", clean.checked) });
+  const clean = h("input", {
+    type: "checkbox",
+    role: "switch",
+    onchange: () => root.classList.toggle("clean", clean.checked),
+  });
   root.addEventListener("keydown", (event) => trace && transport.onKey(event));
   root.append(
     h(".source", {}, source, origin, files),
-    message, verdict, transport.element,
-    h(".reading", {}, h("p.prompt-line", {}, h("span.note", {}, "Prompt"), prompt), createLegend(), h("label.switch", {}, clean, "Clean text")),
-    body, tooltip.element);
+    message,
+    verdict,
+    transport.element,
+    h(
+      ".reading",
+      {},
+      h("p.prompt-line", {}, h("span.note", {}, "Prompt"), prompt),
+      createLegend(),
+      h("label.switch", {}, clean, "Clean text"),
+    ),
+    body,
+    tooltip.element,
+  );
   element.replaceChildren(root);
 
   function complain(error) {

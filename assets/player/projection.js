@@ -1,5 +1,5 @@
 // Re-times a run for other hardware. The rounds and their tokens stay; only what a pass costs changes.
-// docs/player.md gives the model and its limits.
+// docs/page.md gives the model and its limits.
 
 import { draftPasses, lengthOf, sum, targetPass } from "./metrics.js";
 

@@ -38,13 +38,15 @@ const preset = (check, otherwise) => (value) => check(value === undefined ? othe
 const listOf = (check) => (value) => array(value).map((item, index) => at(index, check, item));
 const mapOf = (check) => (value) =>
   Object.fromEntries(Object.entries(object(value)).map(([key, item]) => [key, at(key, check, item)]));
-const record = (fields, ...rules) => (value) => {
-  const copy = {};
-  object(value);
-  for (const key in fields) copy[key] = at(key, fields[key], value[key]);
-  for (const check of rules) check(copy);
-  return copy;
-};
+const record =
+  (fields, ...rules) =>
+  (value) => {
+    const copy = {};
+    object(value);
+    for (const key in fields) copy[key] = at(key, fields[key], value[key]);
+    for (const check of rules) check(copy);
+    return copy;
+  };
 
 const pair = rule((value) => Array.isArray(value) && value.length === 2, "it must be a text and a probability");
 const belief = record({ p: probability, top: listOf((value) => [text(pair(value)[0]), probability(value[1])]) });
@@ -133,5 +135,8 @@ export const checkTrace = record(
     lanes: listOf(lane),
   },
   rule(({ lanes }) => lanes.length > 0, "it has no lanes"),
-  rule(({ lanes }) => new Set(lanes.map(({ method }) => method)).size === lanes.length, "two lanes have the same method"),
+  rule(
+    ({ lanes }) => new Set(lanes.map(({ method }) => method)).size === lanes.length,
+    "two lanes have the same method",
+  ),
 );

@@ -13,7 +13,11 @@ const TOP = { draft: 0, target: 11 };
 
 function track(lane) {
   const paths = { draft: svg("path", { class: "draft" }), target: svg("path", { class: "target" }) };
-  const drawing = svg("svg", { viewBox: "0 0 1000 21", preserveAspectRatio: "none", role: "img", "aria-label": `${nameOf(lane)}'s passes` }, Object.values(paths));
+  const drawing = svg(
+    "svg",
+    { viewBox: "0 0 1000 21", preserveAspectRatio: "none", role: "img", "aria-label": `${nameOf(lane)}'s passes` },
+    Object.values(paths),
+  );
   const models = h(".models", {}, h("span", {}, lane.method === "baseline" ? "" : "draft"), h("span", {}, "target"));
   return {
     element: h(".track", { "data-method": lane.method }, h("b", {}, nameOf(lane)), models, drawing),
@@ -36,8 +40,17 @@ export function createTimeline(trace) {
   const cursor = h(".cursor");
   let recent = 1;
   return {
-    element: panel("timeline", "Passes", "One block for each forward pass. A gap is a model waiting; blocks above one another overlap.",
-      h(".tracks", {}, tracks.map(({ element }) => element), h(".ruler", {}, ticks, cursor))),
+    element: panel(
+      "timeline",
+      "Passes",
+      "One block for each forward pass. A gap is a model waiting; blocks above one another overlap.",
+      h(
+        ".tracks",
+        {},
+        tracks.map(({ element }) => element),
+        h(".ruler", {}, ticks, cursor),
+      ),
+    ),
 
     refresh() {
       recent = Math.min(ROUNDS_IN_VIEW * typicalRound(trace), raceSeconds(trace)) || 1;

@@ -7,8 +7,9 @@ import { isDelivered } from "./metrics.js";
 import { describeToken, inspectable } from "./tooltip.js";
 import { answerText } from "./trace.js";
 
-// The browser lays out a whole block for any change in it. A block ends at a line break if it can.
-const BLOCK_CHIPS = { least: 80, most: 400 };
+// The browser lays out a whole block for any change in it. So a block ends once it has this many chips:
+// after a line break, failing that before a space, failing that anywhere.
+const BLOCK_CHIPS = { line: 24, word: 200, any: 260 };
 
 const graphemes = new Intl.Segmenter();
 
@@ -22,7 +23,8 @@ function chip(token, state, text, parts = 0) {
   const element = document.createElement("span");
   element.className = `token ${state}`;
   element.textContent = text;
-  const note = () => parts > 0 && h("p.note", {}, `It completes a character begun by ${count(parts, "earlier token")}.`);
+  const note = () =>
+    parts > 0 && h("p.note", {}, `It completes a character begun by ${count(parts, "earlier token")}.`);
   return inspectable(element, () => [describeToken(token, state), note()]);
 }
 
@@ -35,9 +37,13 @@ export function createTokens(lane) {
   const start = { host: null, parts: 0, waiting: [], blank: true, tokens: 0, text: "" };
 
   function place(entry, element) {
-    const { childNodes: { length: size }, lastChild: last } = blocks.lastChild;
-    const breaks = size >= BLOCK_CHIPS.least && last === entry.host && last.textContent.endsWith("\n");
-    if (breaks || size >= BLOCK_CHIPS.most) blocks.append(h(".chip-block"));
+    const {
+      childNodes: { length: size },
+      lastChild: last,
+    } = blocks.lastChild;
+    const lineEnded = last && last === entry.host && last.textContent.endsWith("\n");
+    const boundary = lineEnded ? "line" : element.textContent.startsWith(" ") ? "word" : "any";
+    if (size >= BLOCK_CHIPS[boundary]) blocks.append(h(".chip-block"));
     blocks.lastChild.append(element);
     entry.chips.push(element);
   }
@@ -51,6 +57,7 @@ export function createTokens(lane) {
       host.textContent += token.text;
     } else if (token.text) {
       const element = chip(token, token.state, token.text, parts);
+      if (host && !host.classList.contains("alternate")) element.classList.add("alternate");
       place(entry, element);
       entry.host = element;
     }
@@ -90,9 +97,17 @@ export function createTokens(lane) {
       while (shown.length < done) push(lane.rounds[shown.length]);
       markLatest(true);
       setText(clean, shown.at(-1)?.text ?? "");
-      if (landing) shown.at(-1).chips.at(-1)?.animate({ opacity: [0.2, 1] }, 160);
+      if (landing)
+        shown
+          .at(-1)
+          .chips.at(-1)
+          ?.animate({ opacity: [0.2, 1] }, 160);
     }
-    setChildren(tail, shown.at(-1)?.waiting, ghosts.map((token) => chip(token, "ghost", visible(token.text))));
+    setChildren(
+      tail,
+      shown.at(-1)?.waiting,
+      ghosts.map((token) => chip(token, "ghost", visible(token.text))),
+    );
     blocks.lastChild.append(tail);
   });
 
@@ -106,6 +121,7 @@ export function createTokens(lane) {
 
 export function createLegend() {
   const items = Object.entries(STATES).map(([state, { name, meaning }]) =>
-    h("li", { title: meaning }, h(`span.token.latest.${state}`, {}, name)));
+    h("li", { title: meaning }, h(`span.token.latest.${state}`, {}, name)),
+  );
   return h("ul.legend", { "aria-label": "Token states" }, items);
 }

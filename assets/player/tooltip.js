@@ -16,8 +16,11 @@ export function inspectable(element, describe) {
 export const tipTitle = (text, note) => h("p.tip-title", {}, h("code", {}, visible(text)), h("span", {}, note));
 
 function beliefColumn(model, { p, top }) {
-  const rows = top.slice(0, 3).map(([text, share]) =>
-    setShare(h("li", {}, h("code", {}, visible(text)), h("span", {}, probability(share))), share));
+  const rows = top
+    .slice(0, 3)
+    .map(([text, share]) =>
+      setShare(h("li", {}, h("code", {}, visible(text)), h("span", {}, probability(share))), share),
+    );
   return h(".belief", {}, h("p", {}, model, h("b", {}, probability(p))), h("ul", {}, rows));
 }
 
@@ -26,7 +29,12 @@ export function describeToken(token, state = token.state) {
   return [
     tipTitle(token.text, `${STATES[state].name} · id ${token.id}`),
     h("p.note", {}, STATES[state].meaning),
-    h(".beliefs", {}, token.draft && beliefColumn("Draft", token.draft), checked && beliefColumn("Target", token.target)),
+    h(
+      ".beliefs",
+      {},
+      token.draft && beliefColumn("Draft", token.draft),
+      checked && beliefColumn("Target", token.target),
+    ),
     checked && token.margin !== null && h("p.note", {}, `The target's best token led by a margin of ${token.margin}.`),
   ];
 }
@@ -68,7 +76,10 @@ export function createTooltip(root) {
   root.addEventListener("click", point);
   root.addEventListener("pointerleave", ({ pointerType }) => pointerType === "mouse" && show(null));
   root.addEventListener("focusout", () => subject?.matches(":hover") || show(null));
-  root.addEventListener("focusin", ({ target }) => target.matches(".inspects:focus-visible") && move(target, moves.End));
+  root.addEventListener(
+    "focusin",
+    ({ target }) => target.matches(".inspects:focus-visible") && move(target, moves.End),
+  );
   root.addEventListener("keydown", (event) => {
     if (event.key === "Escape") show(null);
     if (!event.target.matches(".inspects") || !moves[event.key] || event.altKey || event.metaKey) return;

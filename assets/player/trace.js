@@ -11,7 +11,8 @@ const MAX_JSON_DEPTH = 32;
 export class Refusal extends Error {}
 
 function checkSize(blob, name) {
-  if (blob.size > MAX_TRACE_BYTES) throw new Refusal(`${name} is larger than the limit of ${MAX_TRACE_BYTES / 2 ** 20} MB.`);
+  if (blob.size > MAX_TRACE_BYTES)
+    throw new Refusal(`${name} is larger than the limit of ${MAX_TRACE_BYTES / 2 ** 20} MB.`);
 }
 
 function checkValues(value, name, depth = 1) {
@@ -50,7 +51,8 @@ export function readTrace(source, name) {
   checkValues(value, name);
   const version = isObject(value) ? value.format_version : null;
   if (!Number.isInteger(version)) throw new Refusal(`${name} is not a Draftrace trace: it has no format_version.`);
-  if (version > FORMAT_VERSION) throw new Refusal(`${name} has format version ${version}; update Draftrace to open it.`);
+  if (version > FORMAT_VERSION)
+    throw new Refusal(`${name} has format version ${version}; update Draftrace to open it.`);
   try {
     return checkTrace(value);
   } catch (error) {

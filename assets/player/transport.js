@@ -29,7 +29,16 @@ export function createTransport(playhead, currentTrace) {
     playhead.wake();
   };
   const stepper = (name, direction, key) =>
-    h("button.round-button", { type: "button", "aria-label": name, title: `${name} (${key})`, onclick: (event) => step(direction, event.shiftKey) }, icon(name));
+    h(
+      "button.round-button",
+      {
+        type: "button",
+        "aria-label": name,
+        title: `${name} (${key})`,
+        onclick: (event) => step(direction, event.shiftKey),
+      },
+      icon(name),
+    );
 
   const play = h("button.round-button.play", { type: "button", onclick: toggle });
   const scrubber = h("input.scrubber", { type: "range", min: 0, step: "any", "aria-label": "Lane time" });
@@ -59,12 +68,23 @@ export function createTransport(playhead, currentTrace) {
   };
 
   return {
-    element: h(".transport", { role: "group", "aria-label": "Playback" },
-      stepper("Previous round", -1, "←"), play, stepper("Next round", 1, "→"), scrubber, clock, pace, speed),
+    element: h(
+      ".transport",
+      { role: "group", "aria-label": "Playback" },
+      stepper("Previous round", -1, "←"),
+      play,
+      stepper("Next round", 1, "→"),
+      scrubber,
+      clock,
+      pace,
+      speed,
+    ),
 
     onKey(event) {
       const { key, target } = event;
-      const taken = target !== scrubber && target.matches(key === " " ? "input, select, button, summary" : "input:not([type=checkbox]), select");
+      const taken =
+        target !== scrubber &&
+        target.matches(key === " " ? "input, select, button, summary" : "input:not([type=checkbox]), select");
       if (taken || event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || !keys[key]) return;
       event.preventDefault();
       keys[key](event);

@@ -46,8 +46,14 @@ function label(node, state, place, rootText) {
   Object.assign(element.style, { left: `${place.left}%`, width: `${place.right - place.left}%`, top: `${place.y}%` });
   if (node.depth === 0) return element;
   return inspectable(element, () => [
-    node.token && state !== "cached" ? describeToken(node.token, state === "ghost" ? state : undefined) : tipTitle(node.text, state),
-    h("p.note", {}, `Layer ${node.depth}: ${probability(node.p)} given its parent, ${probability(node.weight)} for the whole path.`),
+    node.token && state !== "cached"
+      ? describeToken(node.token, state === "ghost" ? state : undefined)
+      : tipTitle(node.text, state),
+    h(
+      "p.note",
+      {},
+      `Layer ${node.depth}: ${probability(node.p)} given its parent, ${probability(node.weight)} for the whole path.`,
+    ),
   ]);
 }
 
@@ -67,7 +73,9 @@ function picture(tree, moment, rootText) {
     const [x0, y0, bend] = [from.right, from.y, (from.right + place.left) / 2].map((value) => value.toFixed(2));
     add(edges, `edge ${state} ${place.named ? "" : "minor"}`, `M${x0} ${y0}C${bend} ${y0} ${bend} ${y} ${x} ${y}`);
   }
-  const paths = [...Object.entries(edges).reverse(), ...Object.entries(dots)].map(([name, d]) => svg("path", { class: name, d }));
+  const paths = [...Object.entries(edges).reverse(), ...Object.entries(dots)].map(([name, d]) =>
+    svg("path", { class: name, d }),
+  );
   const drawing = svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": "true" }, paths);
   return [drawing, labels];
 }
@@ -85,16 +93,25 @@ function lastRound(lane, index) {
 
 export function createTreeView(lane) {
   const [before, passes] = [h(".before"), h(lane.overlap ? ".pass-pair.overlapped" : ".pass-pair")];
-  const tree = h(".tree.inspects", { tabindex: 0, role: "group", "aria-label": "CARD's tree. The arrow keys inspect its nodes." });
+  const tree = h(".tree.inspects", {
+    tabindex: 0,
+    role: "group",
+    "aria-label": "CARD's tree. The arrow keys inspect its nodes.",
+  });
   let bars = [];
 
   const beginRound = onChange(({ round, index }) => {
     bars = [passBar("draft", draftPasses(round)), passBar("target", [targetPass(round)])];
     if (lane.overlap) for (const bar of bars) bar.element.style.width = `${(100 * bar.seconds) / lengthOf(round)}%`;
-    setChildren(passes, bars.map((bar) => bar.element));
+    setChildren(
+      passes,
+      bars.map((bar) => bar.element),
+    );
     setChildren(before, lastRound(lane, index));
   });
-  const grow = onChange((moment) => setChildren(tree, picture(treeOf(lane, moment.index), moment, lastCommitted(lane, moment.index))));
+  const grow = onChange((moment) =>
+    setChildren(tree, picture(treeOf(lane, moment.index), moment, lastCommitted(lane, moment.index))),
+  );
 
   return {
     element: h(".mechanism", {}, before, h(".now", {}, tree, passes)),

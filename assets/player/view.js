@@ -17,8 +17,14 @@ export function createView(trace, plotly) {
     parts.push(part);
     return part.element;
   };
-  const lanes = (main) => lanesOf(trace).filter((lane) => isMain(lane) === main).map((lane) => add(createLane(lane, trace)));
-  const each = (name) => (...values) => parts.forEach((part) => part[name]?.(...values));
+  const lanes = (main) =>
+    lanesOf(trace)
+      .filter((lane) => isMain(lane) === main)
+      .map((lane) => add(createLane(lane, trace)));
+  const each =
+    (name) =>
+    (...values) =>
+      parts.forEach((part) => part[name]?.(...values));
 
   return {
     verdict: add(createVerdict(trace)),

@@ -26,15 +26,18 @@ FEED = """async ([json, seconds, limit]) => {
     }
     if (limit) return;
     player.finish();
-    while (document.querySelector(".draftrace").dataset.state === "live") await new Promise(requestAnimationFrame);
-    return (performance.now() - began) / 1000 - seconds;
+    const [sent, root] = [performance.now(), document.querySelector(".draftrace")];
+    let frames = 0;
+    for (; root.dataset.state === "live"; frames++) await new Promise(requestAnimationFrame);
+    return { frames, lag: (performance.now() - sent) / 1000, overdue: (performance.now() - began) / 1000 - seconds };
 }"""
 
 FRAMES = """async ([end, scrub]) => {
     const frames = [];
     let last = await new Promise(requestAnimationFrame);
-    for (let frame = 0; frame < 120; frame++) {
-        if (scrub === "drag") player.seek(end * Math.abs(1 - frame / 60));
+    for (let frame = 0; frame < 60; frame++) {
+        if (scrub === "step") player.seek(0.4 * end + frame / 60); // the pictures of playing at 60 frames a second
+        if (scrub === "drag") player.seek(end * (0.6 - frame / 300));
         if (scrub === "jump") player.seek(end * ((frame * 0.618) % 1));
         const now = await new Promise(requestAnimationFrame);
         frames.push(now - last);
@@ -97,9 +100,9 @@ def test_a_burst_on_a_slow_browser_loses_nothing_and_animates_no_chip_twice(moun
         }).observe(document.body, { childList: true, subtree: true });
     }""")
     page.context.new_cdp_session(page).send("Emulation.setCPUThrottlingRate", {"rate": 4})
-    lag = page.evaluate(FEED, [trace.to_json(), 512 / 300, None])
-    print(f"\nThe live view ended {lag:.2f} s after the last round was due.")
-    assert lag < 4  # under a second on an idle machine
+    end = page.evaluate(FEED, [trace.to_json(), 512 / 300, None])
+    print(f"\nEnded {end['lag']:.2f} s after the last round came, {end['overdue']:.2f} s after it was due")
+    assert end["lag"] < 1 or end["frames"] <= 3  # on a busy machine one frame can take that long
     assert page.evaluate("[animated.length - new Set(animated).size, removed]") == [0, 0]
     for lane in trace.lanes:
         assert written(page, lane.method) == lane.text
@@ -112,10 +115,19 @@ def test_1024_tokens_in_four_lanes_play_and_scrub_smoothly(mount, turns):
     page.get_by_label("Speed").select_option("1×")
     seek(page, 0.7 * min(lane.summary.seconds for lane in trace.lanes))
     page.get_by_role("button", name="Play", exact=True).click()
-    for action, limit in [("play", 100), ("drag", 200), ("jump", 600)]:
-        frames = page.evaluate(FRAMES, [end, action])
+    session = page.context.new_cdp_session(page)
+    session.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def worked():
+        """Seconds of the main thread's CPU time, which a busy machine disturbs less than it does the frames."""
+        metrics = session.send("Performance.getMetrics")["metrics"]
+        return next(metric["value"] for metric in metrics if metric["name"] == "TaskDuration")
+
+    for action, limit in [("play", 100), ("step", 50), ("drag", 150), ("jump", 400)]:
+        before, frames = worked(), page.evaluate(FRAMES, [end, action])
+        work = 1000 * (worked() - before) / len(frames)
         median, slow = statistics.median(frames), statistics.quantiles(frames, n=20)[-1]
-        print(f"\n{action}: median {median:.1f} ms, 95th percentile {slow:.1f} ms")
-        assert median < limit
+        print(f"\n{action}: median frame {median:.1f} ms, 95th percentile {slow:.1f} ms, CPU {work:.1f} ms a frame")
+        assert work < limit
     seek(page, end)
     assert [written(page, lane.method) for lane in trace.lanes] == [lane.text for lane in trace.lanes]
