@@ -32,6 +32,12 @@ class Packing:
         own_masks = (anchors == anchors[:, None]) & (depths <= depths[:, None])
         return text | own_masks
 
+    def checked(self, guesses: Tensor, tokens: Tensor) -> Tensor:
+        """[masks]: whether all shallower masks on each mask's anchor guessed their tokens."""
+        anchors, depths = self.anchors[self.length :], self.depths[self.length :]
+        wrong = guesses != tokens[anchors + depths + 1]
+        return ~((anchors == anchors[:, None]) & (depths < depths[:, None]) & wrong).any(dim=1)
+
 
 def pack(
     length: int,

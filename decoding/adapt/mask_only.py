@@ -17,6 +17,7 @@ from decoding.models.kernels import Linear, NativeLinear, choose_kernel
 from decoding.models.loading import load_weights
 
 _TEACHER_TEMPERATURE = 0.5  # a draft is judged by its top token, so sharpen what it imitates
+_AFTER_A_MISTAKE = 0.3  # the weight of a mask that a race would discard unseen
 
 
 class _Frozen(torch.autograd.Function):
@@ -81,7 +82,9 @@ class MaskOnlyStudent(nn.Module):
         if len(packing.anchors) == len(tokens):
             return 0 * torch.stack([value.sum() for value in self.values]).sum()
         wanted = (teacher / _TEACHER_TEMPERATURE).softmax(dim=1)[packing.positions[len(tokens) :] - first]
-        return F.cross_entropy(self._guess(packing, cache), wanted, reduction="sum")
+        logits = self._guess(packing, cache)
+        checked = packing.checked(logits.argmax(dim=1).cpu(), tokens).to(logits.device)
+        return F.cross_entropy(logits, wanted, reduction="none") @ torch.where(checked, 1.0, _AFTER_A_MISTAKE)
 
     def logits(self, tokens: Tensor, packing: Packing, first: int) -> Tensor:
         """The logits of the packed rows from `first` on."""

@@ -38,6 +38,14 @@ def test_each_depth_keeps_its_share_of_the_anchors_before():
     assert all(deeper <= shallower for shallower, deeper in itertools.pairwise(kept))
 
 
+def test_a_mask_counts_as_checked_until_its_chain_has_a_mistake():
+    tokens, packing = torch.arange(8), pack(8, 0, cod_shares(4, 1, 1))
+    masks = list(zip(packing.anchors[8:].tolist(), packing.depths[8:].tolist(), strict=True))
+    guesses = torch.tensor([99 if mask in [(0, 1), (2, 2)] else sum(mask) + 1 for mask in masks])
+    unchecked = {mask for mask, checked in zip(masks, packing.checked(guesses, tokens), strict=True) if not checked}
+    assert unchecked == {(0, 2), (0, 3), (2, 3)}
+
+
 @pytest.mark.parametrize("mode", ["adapter", "adapter-torch", "full"])
 def test_a_packed_mask_has_the_logits_it_gets_at_inference(family, monkeypatch, mode):
     if mode == "adapter-torch":
