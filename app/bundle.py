@@ -28,10 +28,10 @@ Recorded races of speculative decoding methods, in Draftrace's player. No model 
 
 
 def app_files(preset: str | None) -> dict[str, bytes]:
-    # A clone has the top files beside the packages; a wheel can carry them among its assets.
-    top = next((folder for folder in (ASSETS / "space", _APP.parent) if (folder / "app.py").is_file()), None)
-    if top is None or not all((top / name).is_file() for name in _TOP_FILES):
-        raise DraftraceError(f"This installation lacks one of {', '.join(_TOP_FILES)}. Deploy from a clone.")
+    # A clone has the top files beside the packages; a wheel carries them among its assets.
+    top = ASSETS / "space" if (ASSETS / "space").is_dir() else _APP.parent
+    if missing := [name for name in _TOP_FILES if not (top / name).is_file()]:
+        raise DraftraceError(f"This installation lacks {missing[0]}. Deploy from a clone.")
     files = {name: (top / name).read_bytes() for name in _TOP_FILES}
     for prefix, folder in _FOLDERS.items():
         for path in sorted(folder.rglob("*")):

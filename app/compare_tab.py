@@ -19,7 +19,7 @@ def compare_tab(loader: Loader, settings: gr.HTML) -> None:
 
     gr.set_static_paths([bench_folder()])
     with gr.Row(elem_classes="panel-card", elem_id="job"):
-        upload = gr.File(label="Prompt file: text, CSV, JSON or JSONL", height=112, scale=3, elem_id="prompt-file")
+        upload = gr.File(label="Prompt file: text, CSV, JSON or JSONL", height=140, scale=3, elem_id="prompt-file")
         with gr.Column(scale=2):
             repeats = gr.Number(1, label="Repeats", info="Races for each prompt.")
             with gr.Row():

@@ -8,10 +8,10 @@ from typing import Any
 
 from decoding.errors import DraftraceError
 from decoding.files import ASSETS
+from decoding.settings import NAMES
 from decoding.trace import Lane, Round, Span, Trace
 
 _PLAYER = ASSETS / "player"
-_NAMES = {"baseline": "Baseline", "speculative": "Speculative", "pard": "PARD", "card": "CARD"}
 _THREADS = {"rounds": 1, "target": 2, "draft": 3}
 
 
@@ -62,7 +62,7 @@ def _lane_events(lane: Lane, pid: int) -> Iterator[dict[str, Any]]:
             "args": args,
         }
 
-    yield {"name": "process_name", "ph": "M", "pid": pid, "args": {"name": _NAMES[lane.method]}}
+    yield {"name": "process_name", "ph": "M", "pid": pid, "args": {"name": NAMES[lane.method]}}
     for name, tid in _THREADS.items():
         yield {"name": "thread_name", "ph": "M", "pid": pid, "tid": tid, "args": {"name": name}}
     tokens = 0

@@ -86,7 +86,7 @@ def batched(pieces: Iterable[str]) -> Iterator[str]:
 
 
 def _without_rounds(trace: Trace) -> dict[str, Any]:
-    blank = {"rounds": [], "token_ids": [], "text": "", "stop_reason": None}
+    blank: dict[str, Any] = {"rounds": [], "token_ids": [], "text": "", "stop_reason": None}
     lanes = [lane.model_copy(update=blank) for lane in trace.lanes]
     return trace.model_copy(update={"lanes": lanes}).model_dump(mode="json")
 

@@ -13,6 +13,7 @@ from app import feed, space
 from app.loader import Loader
 from decoding import DraftraceError, Settings
 from decoding.errors import first_line
+from decoding.text import check_prompt
 
 if TYPE_CHECKING:
     from decoding.race import Update
@@ -58,8 +59,7 @@ class Racer:
 
     def _run(self, prompt: str, settings: dict[str, Any] | None, view: View) -> Generator[str]:
         settings = check_settings(settings)
-        if isinstance(prompt, str) and not prompt.strip():  # not worth waiting for the models
-            raise DraftraceError("The prompt is empty. Write something for the models to answer.")
+        check_prompt(prompt)  # before any wait for the models
         for _ in self._loader.wait():
             yield feed.line(status="Waiting for the models to load")
         prompt_ids, resolved = self._loader.engine.check(prompt, **settings)

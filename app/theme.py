@@ -39,6 +39,7 @@ THEME = gr.themes.Base(
         button_primary_background_fill=_INK,
         button_primary_background_fill_hover=_MUTED,
         button_primary_border_color=_INK,
+        button_primary_border_color_hover=_MUTED,
         button_primary_text_color=_CARD,
         button_primary_text_color_hover=_CARD,
         button_secondary_background_fill=_CARD,

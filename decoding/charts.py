@@ -7,7 +7,8 @@ import plotly.graph_objects as go
 from decoding.report import Report
 from decoding.settings import NAMES
 
-_COLOURS = {"baseline": "#7b8494", "speculative": "#c9822b", "pard": "#7a5af0", "card": "#0e9aa7"}
+# The player's hues, at a lightness that suits both its themes.
+_COLOURS = {"baseline": "#7b8494", "speculative": "#1597a3", "pard": "#3d7be8", "card": "#b94fc9"}
 
 
 def charts(report: Report) -> list[go.Figure]:

@@ -6,19 +6,20 @@ import { refresh } from "./status.js";
 const banner = notice();
 const bar = h("progress", { hidden: true, "aria-label": "Races finished" });
 const text = h("p", { role: "status" });
-let trigger;
+let props, trigger;
 let busy = false;
 
-export function mount({ element, props, watch, ...gradio }) {
-  trigger = gradio.trigger;
+export function mount({ element, watch, ...gradio }) {
+  ({ props, trigger } = gradio);
   text.textContent = "Races every prompt with the Race tab's settings. With no file, the bundled prompts run.";
   element.append(banner.element, bar, text);
-  watch("value", () => busy && receive(JSON.parse(props.value)));
+  watch("value", () => busy && props.value && receive(JSON.parse(props.value)));
 }
 
 /** Called with a comparison's inputs as it joins the queue. */
 export function join(...inputs) {
   busy = true;
+  props.value = ""; // or the same error twice would be no change
   banner.show("");
   text.textContent = "Waiting for your turn";
   trigger("play");

@@ -8,7 +8,8 @@ import { onStatus, refresh } from "./status.js";
 export const activity = h("p", { class: "activity", role: "status" });
 export const banner = notice();
 
-let player, trigger;
+let player, trigger, announce;
+const mounted = new Promise((resolve) => (announce = resolve));
 let phase = "idle"; // then "queued", "started", and "racing" once the player has the new trace
 let opening = 0; // counts what was asked of the player, so that a slow download can't replace a later choice
 
@@ -21,6 +22,7 @@ export function mount({ element, props, watch, ...gradio }) {
   watch("value", () => read(props.value).forEach(receive));
   onStatus((status) => status.state === "failed" && banner.show(`${status.text} Run tries again.`));
   play(props.first, "Recording");
+  announce();
 }
 
 /** Play a stored trace, in place of any race. */
@@ -40,7 +42,8 @@ export async function play(url, label) {
 export const isBusy = () => phase !== "idle";
 
 /** Called with a race's inputs as it joins the queue. */
-export function join(...inputs) {
+export async function join(...inputs) {
+  await mounted;
   if (!isBusy()) {
     banner.show("");
     enter("queued", "Joining the queue");

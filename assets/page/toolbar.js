@@ -24,9 +24,9 @@ export function mount({ element, props, ...gradio }) {
   }
 
   const chips = props.examples.map((example) =>
-    h("button", { type: "button", class: "page-button", title: example.prompt, onclick: () => pick(example) }, example.title),
+    h("button", { type: "button", class: "page-button", title: `Play a recording: ${example.prompt}`, onclick: () => pick(example) }, example.title),
   );
-  const title = h("span", { id: "examples-title" }, "Recorded examples");
+  const title = h("span", { id: "examples-title" }, "Examples");
   element.append(
     h("div", { class: "examples", role: "group", "aria-labelledby": title.id }, title, chips),
     activity,

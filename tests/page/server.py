@@ -8,12 +8,15 @@ import sys
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import httpx
 
 ROOT = Path(__file__).parents[2]
-PATIENCE = 180  # seconds; a busy machine is no failure
+PATIENCE = 45  # seconds; a busy machine is no failure
+
+http = httpx.Client(timeout=PATIENCE, limits=httpx.Limits(max_keepalive_connections=0))
 
 # No calibration, so that every run of a prompt has the same rounds.
 TINY_SETTINGS = {"max_new_tokens": 24, "pard_k": 3, "speculative_k": 2, "card_schedule": "turns"}
@@ -32,6 +35,10 @@ class Server:
     url: str
     home: Path
     process: subprocess.Popen
+
+    @cached_property
+    def config(self):
+        return http.get(f"{self.url}/config").json()
 
     @contextmanager
     def fault(self, name):
@@ -100,15 +107,14 @@ class Call:
 
     def __init__(self, server, *data, headers=None):
         self.server, self.session = server, os.urandom(8).hex()
-        config = httpx.get(f"{server.url}/config", timeout=PATIENCE).json()
-        index = next(event["id"] for event in config["dependencies"] if event["api_name"] == "race")
+        index = next(event["id"] for event in server.config["dependencies"] if event["api_name"] == "race")
         self.ids = {"fn_index": index, "session_hash": self.session}
         self.response = self._post("queue/join", {"data": data}, headers)
 
     def messages(self):
         """Closing this generator drops the connection."""
         address = f"{self.server.url}/gradio_api/queue/data?session_hash={self.session}"
-        with httpx.stream("GET", address, timeout=PATIENCE) as stream:
+        with http.stream("GET", address) as stream:
             yield from (json.loads(line[5:]) for line in stream.iter_lines() if line.startswith("data:"))
 
     def cancel(self):
@@ -121,7 +127,7 @@ class Call:
 
     def _post(self, route, body, headers=None):
         address = f"{self.server.url}/gradio_api/{route}"
-        return httpx.post(address, json=self.ids | body, headers=headers, timeout=PATIENCE)
+        return http.post(address, json=self.ids | body, headers=headers)
 
 
 def race(server, prompt, **settings):

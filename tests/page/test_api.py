@@ -3,7 +3,6 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-import httpx
 import psutil
 import pytest
 from gradio_client import Client
@@ -13,7 +12,7 @@ from app.serve import serve
 from decoding import DraftraceError, Trace
 from decoding.files import ASSETS
 from decoding.limits import MAX_PROMPT_FILE_BYTES
-from tests.page.server import ROOT, TINY_SETTINGS, Call, race, token_ids, until
+from tests.page.server import ROOT, TINY_SETTINGS, Call, http, race, token_ids, until
 
 
 def test_the_documented_endpoint_returns_a_trace(server, engine):
@@ -117,23 +116,23 @@ def test_visitors_learn_their_place_and_a_full_queue_refuses(server):
     ids=["large", "deep", "very deep", "half a character"],
 )
 def test_requests_past_a_limit_are_refused(server, body, status, message):
-    response = httpx.post(f"{server.url}/gradio_api/call/race", content=body, timeout=60)
+    response = http.post(f"{server.url}/gradio_api/call/race", content=body)
     assert response.status_code == status and message in response.json()["error"]
 
 
 def test_an_upload_past_the_limit_is_refused(server):
     files = {"files": ("prompts.txt", b"x" * (MAX_PROMPT_FILE_BYTES + 1))}
-    assert httpx.post(f"{server.url}/gradio_api/upload", files=files, timeout=60).status_code == 413
+    assert http.post(f"{server.url}/gradio_api/upload", files=files).status_code == 413
 
 
 def test_no_route_skips_the_queue(server):
-    response = httpx.post(f"{server.url}/gradio_api/run/race", json={"data": ["Hi", {}]}, timeout=60)
+    response = http.post(f"{server.url}/gradio_api/run/race", json={"data": ["Hi", {}]})
     assert response.status_code == 404 and "queue" in response.text
 
 
 def test_only_the_assets_are_served(server):
     def status(path):
-        return httpx.get(f"{server.url}/gradio_api/file={path}", timeout=60).status_code
+        return http.get(f"{server.url}/gradio_api/file={path}").status_code
 
     assert status(ASSETS / "presets.json") == 200
     hidden = [ROOT / "app.py", "app.py", f"{ASSETS}/%2e%2e/app.py", server.home / "presets" / "tiny.json"]

@@ -133,5 +133,5 @@ def test_a_saved_preset_travels_unless_it_names_a_folder(hub, family):
 
 def test_pard_is_sane_when_trained_and_not_when_its_masks_are_noise(engine):
     assert "is sane" in judge_pard(Trace.load(examples()[0].recording))
-    assert "too low" in judge_pard(engine.race("Hi", max_new_tokens=200, pard_k=4, methods=["pard"]))
+    assert "too low" in judge_pard(engine.race("Hi", max_new_tokens=80, pard_k=4, methods=["pard"]))
     assert "unchecked" in judge_pard(engine.race("Hi", max_new_tokens=2, methods=["baseline"]))

@@ -1,13 +1,12 @@
 from contextlib import closing
 
-import httpx
 import pytest
 
 from app.limits import SPACE_NEW_TOKENS, SPACE_PROMPT_TOKENS
 from app.space import gpu_seconds
 from decoding import Settings
 from decoding.presets import find_preset
-from tests.page.server import Call, race, token_ids, until
+from tests.page.server import Call, http, race, token_ids, until
 
 SIGNED_OUT_QUOTA, DURATION_FACTOR = 120, 1.5
 
@@ -84,14 +83,14 @@ def test_a_refused_race_costs_no_quota(space, scheduler, prompt, settings, messa
 
 
 def test_a_space_runs_nothing_but_the_race(space):
-    config = httpx.get(f"{space.url}/config", timeout=60).json()
+    config = space.config
     assert [event["api_name"] for event in config["dependencies"] if event["backend_fn"]] == ["watch", "race"]
     functions = [name for component in config["components"] for name in component["props"].get("server_fns") or []]
     assert functions == ["status"]
 
 
 def test_a_space_takes_no_files(space):
-    upload = httpx.post(f"{space.url}/gradio_api/upload", files={"files": ("a.txt", b"a")}, timeout=60)
+    upload = http.post(f"{space.url}/gradio_api/upload", files={"files": ("a.txt", b"a")})
     file = {"path": str(space.home / "cgroup"), "meta": {"_type": "gradio.FileData"}}
-    read = httpx.get(f"{space.url}/gradio_api/file={file['path']}", timeout=60)
+    read = http.get(f"{space.url}/gradio_api/file={file['path']}")
     assert [response.status_code for response in (upload, Call(space, "Hi", file).response, read)] == [403] * 3

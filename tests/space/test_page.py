@@ -1,0 +1,20 @@
+from playwright.sync_api import expect
+
+from tests.browser import chromium
+from tests.page.visitor import run, visiting
+
+
+def test_a_quota_error_is_explained_while_the_recording_plays_on(space, scheduler, monkeypatch):
+    signed_out = {"X-IP-Token": "a.e30.c"}
+    with (
+        chromium() as browser,
+        visiting(browser, space, reduced_motion="no-preference", extra_http_headers=signed_out) as page,
+    ):
+        assert page.get_by_role("tab").count() == 0
+        with monkeypatch.context() as patch:
+            patch.setattr(scheduler, "seconds_left", 3)
+            page.click("#run")
+            expect(page.locator("#stage .notice")).to_contain_text("Sign in there for more")
+        page.get_by_role("button", name="Maths").click()
+        expect(page.locator(".draftrace")).to_have_attribute("data-state", "playing")
+        assert [lane.summary.identical for lane in run(page, "With quota again").lanes] == [True] * 4
