@@ -25,7 +25,7 @@ def visiting(browser, server, query=None, **options):
         page.goto(f"{server.url}/?{urlencode(query or {})}")
         expect(page.locator(".source-label")).to_have_text("Recording")
         yield page
-        assert seen.errors == []
+        assert not seen.errors, seen.errors
         assert [url for url in seen.requests if not url.startswith((server.url, "blob:", "data:"))] == []
 
 
@@ -54,7 +54,8 @@ def open_tab(page, name):
 
 
 def serious_findings(page):
-    violations = Axe().run(page).response["violations"]
+    # Preloading would ask for the stylesheets' imports at the wrong address.
+    violations = Axe().run(page, options={"resultTypes": ["violations"], "preload": False}).response["violations"]
     return [
         (violation["id"], [node["html"][:160] for node in violation["nodes"][:3]])
         for violation in violations

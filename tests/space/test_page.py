@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from tests.browser import chromium
@@ -17,4 +19,5 @@ def test_a_quota_error_is_explained_while_the_recording_plays_on(space, schedule
             expect(page.locator("#stage .notice")).to_contain_text("Sign in there for more")
         page.get_by_role("button", name="Maths").click()
         expect(page.locator(".draftrace")).to_have_attribute("data-state", "playing")
+        expect(page.get_by_label("Prompt", exact=True)).to_have_value(re.compile("^A ferry"))
         assert [lane.summary.identical for lane in run(page, "With quota again").lanes] == [True] * 4
