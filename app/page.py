@@ -23,7 +23,8 @@ def build_page(loader: Loader) -> gr.Blocks:
     def status(_: Any) -> dict[str, Any]:
         return loader.status()
 
-    with gr.Blocks(title="Draftrace", fill_width=True, analytics_enabled=False) as demo:
+    demo = gr.Blocks(title="Draftrace", fill_width=True, analytics_enabled=False)
+    with demo:
         widget("masthead", server_functions=[status])
         if space.is_public():
             race_tab(racer)
@@ -35,6 +36,6 @@ def build_page(loader: Loader) -> gr.Blocks:
                     compare_tab(loader, settings)
                 with gr.Tab("Models") as tab:
                     models_tab(loader, tab)
-        gr.api(racer.race, api_name="race", concurrency_id=HARDWARE)
+        gr.api(racer.race, api_name="race", concurrency_id=HARDWARE)  # type: ignore[attr-defined]
     demo.queue(api_open=False, max_size=MAX_QUEUE, default_concurrency_limit=1)
     return demo
