@@ -1,6 +1,7 @@
 """The `draftrace` command. Each subcommand imports torch only once its arguments have passed."""
 
 import argparse
+import io
 import sys
 
 from app.cli import adapt, bench, deploy, export, race, serve, tune
@@ -9,6 +10,8 @@ from decoding import DraftraceError, __version__
 
 
 def main(argv: list[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a character that the terminal lacks mustn't cost a result
+        sys.stdout.reconfigure(errors="replace")
     parser = argparse.ArgumentParser("draftrace", description="Race speculative decoding methods.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")

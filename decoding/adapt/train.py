@@ -91,7 +91,7 @@ def _train(
     peak = recipe.learning_rate or student.learning_rate
     optimizer, done = student.optimizer(peak), 0
     if checkpoint.exists():
-        state = torch.load(checkpoint, map_location=accelerator.device, weights_only=True)
+        state = torch.load(checkpoint, map_location="cpu", weights_only=True)
         student.load_state_dict(state["student"])
         optimizer.load_state_dict(state["optimizer"])
         done = state["steps"]

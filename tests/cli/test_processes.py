@@ -38,23 +38,11 @@ def wait_until(condition, process):
     return value
 
 
-def test_two_processes_train_as_one_with_twice_the_batch(draftrace, family, prompt_file, tmp_path):
-    command = (
-        "adapt",
-        prompt_file,
-        "--draft",
-        family.draft,
-        "--steps",
-        3,
-        "--answers",
-        60,
-        "--answer-tokens",
-        12,
-        "--rank",
-        2,
-    )
-    assert launch_two(*command, "--batch", 2, "--out", tmp_path / "two").count("Agreement") == 1
-    assert draftrace(*command, "--batch", 4, "--out", tmp_path / "one")[0] == 0
+def test_two_processes_train_and_resume_as_one_with_twice_the_batch(draftrace, family, prompt_file, tmp_path):
+    command = "adapt", prompt_file, "--draft", family.draft, "--answers", 60, "--answer-tokens", 12, "--rank", 2
+    for steps in (1, 3):  # the second launch resumes the first
+        assert launch_two(*command, "--steps", steps, "--batch", 2, "--out", tmp_path / "two").count("Agreement") == 1
+    assert draftrace(*command, "--steps", 3, "--batch", 4, "--out", tmp_path / "one")[0] == 0
     two = load_file(tmp_path / "two")
     torch.testing.assert_close(two, load_file(tmp_path / "one"), atol=5e-4, rtol=0.01)
     assert two["layers.0.down.out"].abs().max() > 2e-3
@@ -84,20 +72,10 @@ def test_a_killed_bench_loses_no_finished_race(draftrace, models, prompt_file, t
 
 def test_the_wheel_works_outside_the_checkout(models, tmp_path):
     site, port = tmp_path / "site", free_port()
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--no-deps",
-        "--no-build-isolation",
-        "--target",
-        site,
-        ROOT,
-    ]
-    subprocess.run(pip, check=True)
-    inside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
+    subprocess.run([*install, "--target", site, ROOT], check=True)
+    # The terminal can't show every character either.
+    inside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site), "PYTHONIOENCODING": "ascii"}}
     assert sorted(path.name for path in site.iterdir() if "dist-info" not in path.name) == ["app", "bin", "decoding"]
     program = "from decoding.presets import BUNDLED_ADAPTER as path; print(path.exists() and path)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True, **inside).startswith(str(site))
