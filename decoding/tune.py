@@ -6,6 +6,7 @@ pricing every pass at its measured cost. Real races confirm the winners.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,7 @@ from decoding.trace import Lane, Trace
 
 _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 17)
 _LENGTHS = (1, 2, 3, 4, 5, 6, 7, 8, 11, 12, 16)
-_CONFIDENCES = (0, 0.02, 0.05, 0.1, 0.2, 0.3, 0.45)
+_CONFIDENCES = (0, 0.1, 0.2, 0.3, 0.45)
 _WIDTHS = (1, 2, 3, 4, 6, 8, 16, 32, 64)
 _RATIOS = (1, 2, 3, 4, 5, 6, 8, 10)
 
@@ -109,12 +110,13 @@ _Search = tuple[Method, dict[str, Any], dict[str, tuple[float, ...]]]  # the met
 
 
 def _searches(engine: Engine, methods: list[Method], given: dict[str, Any]) -> list[_Search]:
-    card = {"card_path_limit": _LENGTHS, "card_confidence": _CONFIDENCES, "card_width": _WIDTHS}
+    # Confidence comes first: without it a draft would be shortened until a cut-off had nothing left to save.
+    card = {"card_confidence": _CONFIDENCES, "card_path_limit": _LENGTHS, "card_width": _WIDTHS}
     splits = (1, 2, 4, 8, 16) if engine.runners["target"].device.type == "cpu" else ()
     overlapped = card | {"card_ratio": _RATIOS, "card_draft_cores": tuple(count for count in splits if count < cores())}
     searches: list[_Search] = [
-        ("speculative", {}, {"speculative_k": _LENGTHS, "speculative_confidence": _CONFIDENCES}),
-        ("pard", {}, {"pard_k": _LENGTHS, "pard_confidence": _CONFIDENCES}),
+        ("speculative", {}, {"speculative_confidence": _CONFIDENCES, "speculative_k": _LENGTHS}),
+        ("pard", {}, {"pard_confidence": _CONFIDENCES, "pard_k": _LENGTHS}),
         ("card", {"card_schedule": "turns"}, card),
         ("card", {"card_schedule": "overlapped"}, overlapped),
     ]
@@ -165,8 +167,10 @@ class _Pricing:
                 while context.read(prompt):
                     pass
                 runner.use_cores(threads)
-                sizes = [size for size in _SIZES if size <= room]
-                costs = {size: time_pass(context, size, 3, masks=size // 2 if role == "pard" else 0) for size in sizes}
+                costs = {size: math.inf for size in _SIZES if size <= room}
+                for size in list(costs) * 4:  # in turn, so that a slow spell can't make one size look dear
+                    seconds = time_pass(context, size, 1, masks=size // 2 if role == "pard" else 0)
+                    costs[size] = min(costs[size], seconds)
                 runner.use_cores(cores())
                 use_threads(cores())
             self._costs[role, threads] = costs
