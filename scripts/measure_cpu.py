@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
+import numpy as np
 import torch
 
 from app.cli.output import print_table, say
@@ -29,27 +30,29 @@ PRESET = "smollm2"
 PROMPTS = [prompt.text for prompt in read_prompts(BUNDLED_PROMPTS)]
 
 
-def machine_limits() -> tuple[float, float]:
-    """(bytes read, fp32 operations) per second, from two loops that do nothing else."""
+def roofline() -> ctypes.CDLL:
+    """Two loops that do nothing but read memory, and fp32 arithmetic."""
     with TemporaryDirectory() as folder:
         source, built = Path(__file__).with_name("roofline.c"), f"{folder}/roofline.so"
         subprocess.run(["cc", "-O3", "-march=native", "-fopenmp", "-shared", "-fPIC", source, "-o", built], check=True)
         library = ctypes.CDLL(built)
     library.bytes_per_second.restype = library.operations_per_second.restype = ctypes.c_double
-    return library.bytes_per_second(cores()), library.operations_per_second(cores())
+    return library
 
 
 def passes(engine: Engine) -> None:
-    bandwidth, arithmetic = machine_limits()
-    sizes, rows = [1, 2, 3, 4, 5, 6, 8, 12], []
-    for role in ("target", "draft"):
-        weights = engine.lineup.checkpoints[role].parameters
-        with Context(engine.runners[role]) as context:
-            context.run([1] * 96, rows=0)
-            times = [time_pass(context, size, 7) for size in sizes]
-        floors = [max(2 * weights / bandwidth, 2 * weights * size / arithmetic) for size in sizes]
-        rows.append([f"{role}, ms", *(f"{time * 1e3:.1f}" for time in times)])
-        rows.append([f"{role} / floor", *(f"{time / floor:.2f}" for time, floor in zip(times, floors, strict=True))])
+    """Limits and sizes take turns, and each keeps its best: a shared machine has slow spells."""
+    library, sizes, limits, times = roofline(), [1, 2, 3, 4, 5, 6, 8, 12], [], []
+    with Context(engine.runners["target"]) as context:
+        context.run([1] * 96, rows=0)
+        for _ in range(10):
+            limits.append([library.bytes_per_second(cores()), library.operations_per_second(cores())])
+            times.append([time_pass(context, size, 2) for size in sizes])
+    (bandwidth, arithmetic), best = np.max(limits, axis=0), np.min(times, axis=0)
+    floors = (
+        2 * engine.lineup.checkpoints["target"].parameters * np.maximum(1 / bandwidth, np.array(sizes) / arithmetic)
+    )
+    rows = [["ms", *(f"{time * 1e3:.0f}" for time in best)], ["Over the floor", *(f"{x:.2f}" for x in best / floors)]]
     print_table(f"{bandwidth / 1e9:.1f} GB/s, {arithmetic / 1e9:.0f} GFLOP/s", ["Tokens", *map(str, sizes)], rows)
 
 
@@ -71,13 +74,15 @@ def length(engine: Engine) -> None:
     checkpoint, rows = engine.lineup.checkpoints["target"], []
     config = checkpoint.config
     cached = 2 * 4 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
-    for tokens in (30, 1000):
-        prompt = checkpoint.tokenizer.decode(checkpoint.tokenizer.encode(" ".join(PROMPTS * 3))[:tokens])
-        trace = engine.race(prompt, raw=True, methods="baseline", max_new_tokens=16, temperature=1, seed=0)
-        time = statistics.median(round_.end - round_.start for round_ in trace.lanes[0].rounds)
-        read = 2 * checkpoint.parameters + tokens * cached
-        rows.append([str(tokens), f"{time * 1e3:.0f}", f"{read / 1e9:.2f}", f"{tokens / trace.prompt_seconds:.0f}"])
-    print_table("By length of text", ["Tokens", "ms per token", "GB read", "Prompt tokens/s"], rows)
+    with Context(engine.runners["target"]) as short, Context(engine.runners["target"]) as long:
+        for context, tokens in ((short, 30), (long, 1000)):
+            while context.read(list(range(tokens))):
+                pass
+        times = np.median([[time_pass(context, 1, 1) for context in (short, long)] for _ in range(30)], axis=0)
+        for context, time in zip((short, long), times, strict=True):
+            read = 2 * checkpoint.parameters + len(context) * cached
+            rows.append([str(len(context)), f"{time * 1e3:.0f}", f"{read / 1e9:.2f}"])
+    print_table("By length of text", ["Tokens", "ms per token", "GB read"], rows)
 
 
 def cod(engine: Engine) -> None:
