@@ -18,11 +18,11 @@ _MARGIN = 8  # pixels around the player; the next row of panels begins 10 below
 
 
 def busy_moment(trace: Trace) -> float:
-    """Late in the fastest lane's run, when the most lanes are checking their drafts."""
+    """Late in the fastest lane's run, when the most drafted tokens are being checked."""
     end = min((lane.rounds[-1].end for lane in trace.lanes if lane.rounds), default=0)
     passes = [span for lane in trace.lanes for round_ in lane.rounds for span in round_.spans if span.model == "target"]
     times = [end * percent / 100 for percent in range(70, 90)]
-    return max(times, key=lambda time: sum((span.start + span.end) / 2 < time < span.end for span in passes))
+    return max(times, key=lambda time: sum(span.tokens for span in passes if span.start < time < span.end))
 
 
 def main() -> None:
