@@ -48,7 +48,7 @@ class MaskOnlyStudent(nn.Module):
 
     learning_rate, gradient_limit = 8e-3, 10.0
 
-    def __init__(self, draft: Checkpoint, device: torch.device, rank: int) -> None:
+    def __init__(self, draft: Checkpoint, device: torch.device, rank: int, start: Adapter | None = None) -> None:
         super().__init__()
         native = device.type == "cpu" and choose_kernel(draft.stored_dtype) is NativeLinear
         self.weights = load_weights(draft, device, kernel=_FrozenNative if native else Linear)
@@ -59,7 +59,9 @@ class MaskOnlyStudent(nn.Module):
         with torch.no_grad():
             self.values[0].copy_(self.weights.embedding.float().mean(dim=0))
             for name, value in zip(self.names, self.values, strict=True):
-                if name.endswith(".in"):
+                if start:
+                    value.copy_(start.tensors[name])
+                elif name.endswith(".in"):
                     value.normal_(std=value.shape[1] ** -0.5)
 
     @property

@@ -19,6 +19,7 @@ class Recipe(Options):
         None, description="The model that writes the training answers. Default: the draft."
     )
     full: bool = Field(False, description="Train every weight, as the paper does, and write a PARD checkpoint.")
+    start_from: str | None = Field(None, description="An adapter file to go on training, of the same draft and rank.")
     k: int = Field(8, ge=2, le=MAX_K, description="Tokens per draft pass to train for.")
     ratio: Share = Field(0.7, description="COD: depth j keeps a share ratio^j of the anchors.")
     min_ratio: Share = Field(0.2, description="COD: no depth keeps a smaller share than this.")

@@ -21,8 +21,9 @@ from decoding.adapt.score import Score, Student, score
 from decoding.errors import DraftraceError
 from decoding.files import check_writable, claim_folder, replacing
 from decoding.models import compatibility
+from decoding.models.adapter import Adapter
 from decoding.models.checkpoint import Checkpoint
-from decoding.models.weights import is_tuned_layout
+from decoding.models.weights import Shape, is_tuned_layout
 from decoding.progress import Progress, silent
 from decoding.prompts import Prompt
 
@@ -43,6 +44,7 @@ def adapt(
     writer = Checkpoint.open(recipe.answers_from) if recipe.answers_from else draft
     target = Checkpoint.open(recipe.target) if recipe.target else writer
     _check(recipe, out, draft, [writer, target])
+    start = _starting_adapter(recipe, draft)
     training, held_out = split(prompts, recipe)
 
     work = out.with_name(out.name + ".work")
@@ -60,7 +62,9 @@ def adapt(
         torch.manual_seed(recipe.seed)
         device = accelerator.device
         student = (
-            FullStudent(draft, device, answers + exam) if recipe.full else MaskOnlyStudent(draft, device, recipe.rank)
+            FullStudent(draft, device, answers + exam)
+            if recipe.full
+            else MaskOnlyStudent(draft, device, recipe.rank, start)
         )
         for step, loss in _train(student, answers, recipe, accelerator, work / "checkpoint.pt", save_every):
             progress("Training" if loss is None else f"Training, loss {loss:.3f}", step, recipe.steps)
@@ -82,6 +86,19 @@ def _check(recipe: Recipe, out: Path, draft: Checkpoint, writers: list[Checkpoin
     if out.exists() and not out.with_name(out.name + ".work").exists() and (out.is_file() or any(out.iterdir())):
         raise DraftraceError(f"{out} exists already. Remove it, or choose another --out.")
     check_writable(out / "config.json" if recipe.full else out)
+
+
+def _starting_adapter(recipe: Recipe, draft: Checkpoint) -> Adapter | None:
+    if recipe.start_from is None:
+        return None
+    if recipe.full:
+        raise DraftraceError("--start-from takes an adapter. With --full, give the earlier result as --draft.")
+    adapter = Adapter.load(Path(recipe.start_from))
+    if not adapter.fits(Shape.of(draft.config)):
+        raise DraftraceError(f"{recipe.start_from} was made for {adapter.header['base_model']}, not {draft.name}.")
+    if (rank := adapter.header["rank"]) != recipe.rank:
+        raise DraftraceError(f"{recipe.start_from} has rank {rank}; go on with --rank {rank}.")
+    return adapter
 
 
 def _train(

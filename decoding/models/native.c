@@ -106,7 +106,7 @@ static void block(int tokens, const Pairs *w, const float *x, size_t inputs, flo
 /* y = x W^T + bias, or y += that. Like all below, the whole thread team calls it. */
 static void multiply(const Matrix *m, const float *x, float *y, int tokens, int add) {
     int tiles = (tokens + TILE - 1) / TILE;
-    #pragma omp for schedule(static)
+    #pragma omp for schedule(guided, 2) /* a core that is held up leaves its work to the others */
     for (int row = 0; row < m->outputs; row += BLOCK) {
         const Pairs *w = m->panels + (size_t)row / PANEL * m->inputs;
         int rows = m->outputs - row < BLOCK ? m->outputs - row : BLOCK;
