@@ -23,7 +23,7 @@ from decoding.files import check_writable, claim_folder, replacing
 from decoding.models import compatibility
 from decoding.models.adapter import Adapter
 from decoding.models.checkpoint import Checkpoint
-from decoding.models.weights import Shape, is_tuned_layout
+from decoding.models.weights import is_tuned_layout
 from decoding.progress import Progress, silent
 from decoding.prompts import Prompt
 
@@ -94,8 +94,7 @@ def _starting_adapter(recipe: Recipe, draft: Checkpoint) -> Adapter | None:
     if recipe.full:
         raise DraftraceError("--start-from takes an adapter. With --full, give the earlier result as --draft.")
     adapter = Adapter.load(Path(recipe.start_from))
-    if not adapter.fits(Shape.of(draft.config)):
-        raise DraftraceError(f"{recipe.start_from} was made for {adapter.header['base_model']}, not {draft.name}.")
+    compatibility.check_adapter(adapter, draft)
     if (rank := adapter.header["rank"]) != recipe.rank:
         raise DraftraceError(f"{recipe.start_from} has rank {rank}; go on with --rank {rank}.")
     return adapter

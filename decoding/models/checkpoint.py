@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from huggingface_hub import errors as hub
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
 from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
@@ -34,7 +35,8 @@ class Checkpoint:
     @classmethod
     def open(cls, name: str) -> "Checkpoint":
         local = Path(name).expanduser()
-        folder = local if local.is_dir() else _download(name, _SMALL_FILES)
+        with disable_progress_bars():  # only the weights take long enough to need one
+            folder = local if local.is_dir() else _download(name, _SMALL_FILES)
         if not (folder / "config.json").is_file():
             raise DraftraceError(f"{name} is not a model: it has no config.json.")
         with reading(name):

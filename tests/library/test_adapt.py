@@ -144,6 +144,22 @@ def test_an_interrupted_run_resumes_to_the_same_adapter(tmp_path, family, monkey
     torch.testing.assert_close(load_file(tmp_path / "resumed"), load_file(tmp_path / "whole"), atol=0, rtol=0)
 
 
+def test_training_goes_on_from_an_adapter(tmp_path, family):
+    first = str(tmp_path / "first")
+    train(family, tmp_path / "first", rank=4)
+    train(family, tmp_path / "second", rank=4, start_from=first, learning_rate=1e-9)
+    torch.testing.assert_close(load_file(tmp_path / "second"), load_file(first), atol=1e-6, rtol=0)
+    Adapter({"mask": torch.zeros(3)}, {"base_model": "other/model", "rank": 16}).save(tmp_path / "other")
+    for recipe, message in [
+        ({"rank": 8}, "go on with --rank 4"),
+        ({"start_from": str(tmp_path / "other")}, "doesn't fit"),
+        ({"full": True}, "give the earlier result as --draft"),
+        ({"start_from": first + "-missing"}, "Can't read the adapter"),
+    ]:
+        with pytest.raises(DraftraceError, match=message):
+            train(family, tmp_path / "third", **({"start_from": first} | recipe))
+
+
 def test_other_work_is_never_overwritten(tmp_path, family):
     train(family, tmp_path / "adapter")
     with pytest.raises(DraftraceError, match="a run with other k"):
