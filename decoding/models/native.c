@@ -92,15 +92,19 @@ INLINE void tile(const int tokens, const int panels, const Pairs *w, const float
     }
 }
 
+/* Both panels at once where their sums fit in the registers, of which AVX-512 has twice as many. */
+INLINE void both_panels(const int tokens, const Pairs *w, const float *x, size_t inputs, float *sums) {
+    if (tokens <= 2 || LANES == 16) tile(tokens, 2, w, x, inputs, sums);
+    else for (int p = 0; p < 2; p++) tile(tokens, 1, w + p * inputs, x, inputs, sums + p * PANEL);
+}
+
 static void block(int tokens, const Pairs *w, const float *x, size_t inputs, float *sums) {
-    if (tokens == 1) tile(1, 2, w, x, inputs, sums);
-    else if (tokens == 2) tile(2, 2, w, x, inputs, sums);
-    else for (int p = 0; p < 2; p++, w += inputs, sums += PANEL) {
-        if (tokens == 3) tile(3, 1, w, x, inputs, sums);
-        else if (tokens == 4) tile(4, 1, w, x, inputs, sums);
-        else if (tokens == 5) tile(5, 1, w, x, inputs, sums);
-        else tile(6, 1, w, x, inputs, sums);
-    }
+    if (tokens == 1) both_panels(1, w, x, inputs, sums);
+    else if (tokens == 2) both_panels(2, w, x, inputs, sums);
+    else if (tokens == 3) both_panels(3, w, x, inputs, sums);
+    else if (tokens == 4) both_panels(4, w, x, inputs, sums);
+    else if (tokens == 5) both_panels(5, w, x, inputs, sums);
+    else both_panels(6, w, x, inputs, sums);
 }
 
 /* y = x W^T + bias, or y += that. Like all below, the whole thread team calls it. */
