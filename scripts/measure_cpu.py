@@ -47,7 +47,7 @@ def passes(engine: Engine) -> None:
         context.run([1] * 96, rows=0)
         for _ in range(10):
             limits.append([library.bytes_per_second(cores()), library.operations_per_second(cores())])
-            times.append([time_pass(context, size, 2) for size in sizes])
+            times.append([time_pass(context, size, 6) for size in sizes])
     (bandwidth, arithmetic), best = np.max(limits, axis=0), np.min(times, axis=0)
     floors = (
         2 * engine.lineup.checkpoints["target"].parameters * np.maximum(1 / bandwidth, np.array(sizes) / arithmetic)
