@@ -74,7 +74,8 @@ def _run(bench: "Bench") -> Generator[Step]:
                 due = began + (monotonic() - began) / _REPORT_SHARE * bool(reported)
             yield line(done=bench.done, total=bench.total, resumed=resumed), report
     # Under its job's name a folder would be resumed, and the same comparison could never be measured again.
-    runs, kept = bench.report().runs, bench.folder.with_name(f"{datetime.now():%Y-%m-%d-%H%M%S}-{bench.folder.name}")
+    stamp = f"{datetime.now():%Y-%m-%d-%H%M%S-%f}"  # short jobs can end within one second
+    runs, kept = bench.report().runs, bench.folder.with_name(f"{stamp}-{bench.folder.name}")
     bench.folder.rename(kept)
     final = Report([replace(run, path=kept / run.path.name) for run in runs])
     yield line(end=True, done=bench.done, total=bench.total, resumed=resumed, folder=str(kept)), _describe(final)

@@ -62,7 +62,7 @@ def test_compare_races_the_bundled_prompts_and_a_finished_job_is_measured_anew(b
     with visiting(browser, server, {"max_new_tokens": 1, "methods": "pard"}) as page:
         open_tab(page, "Compare")
         messages = [""]
-        for _ in range(2):
+        for _ in range(4):
             page.click("#start-compare")
             page.wait_for_function(
                 "last => (text => text.startsWith('Finished') && text !== last)"
