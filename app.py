@@ -2,9 +2,9 @@
 
 import os
 
-from app.loader import Choice, Loader
-from app.page import build_page
-from app.serve import launch
+from app.server.loader import Choice, Loader
+from app.server.serve import launch
+from app.tabs.page import build_page
 
 loader = Loader(Choice(preset=os.environ.get("DRAFTRACE_PRESET")))
 demo = build_page(loader)

@@ -9,7 +9,7 @@ from typing import Any
 from decoding.errors import DraftraceError
 from decoding.files import ASSETS
 from decoding.settings import NAMES
-from decoding.trace import Lane, Round, Span, Trace
+from decoding.trace.format import Lane, Round, Span, Trace
 
 _PLAYER = ASSETS / "player"
 _THREADS = {"rounds": 1, "target": 2, "draft": 3}

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from decoding.errors import DraftraceError
 from decoding.settings import Settings
-from decoding.trace import Trace
+from decoding.trace.format import Trace
 from decoding.version import __version__
 
 if TYPE_CHECKING:
-    from decoding.engine import load
+    from decoding.race.engine import load
 
 __all__ = ["DraftraceError", "Settings", "Trace", "__version__", "load"]
 
@@ -23,6 +23,6 @@ def __getattr__(name: str) -> Any:
     """Importing torch takes seconds, and reading a trace or printing help needs none of it."""
     if name != "load":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from decoding.engine import load
+    from decoding.race.engine import load
 
     return load

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from accelerate import Accelerator, InitProcessGroupKwargs
 
-from decoding.models.devices import default_device
+from decoding.runtime.devices import default_device
 
 
 @contextmanager

@@ -14,9 +14,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from urllib.request import urlopen
 
-from app.bundle import app_files, write_files
-from app.frontend import url
-from app.trial import report_trial
+from app.space.bundle import app_files, write_files
+from app.tabs.frontend import url
+from app.tabs.trial import report_trial
 from decoding import DraftraceError
 
 _START_SECONDS = 600

@@ -19,12 +19,12 @@ from decoding import load
 from decoding.adapt.answers import write_answers
 from decoding.adapt.cod import cod_shares, pack
 from decoding.adapt.full import FullStudent
-from decoding.calibration import time_pass
-from decoding.engine import Engine
-from decoding.metrics import seconds
-from decoding.models.context import Context
-from decoding.models.devices import CPU, cores
-from decoding.prompts import BUNDLED_PROMPTS, read_prompts
+from decoding.bench.prompts import BUNDLED_PROMPTS, read_prompts
+from decoding.race.calibration import time_pass
+from decoding.race.engine import Engine
+from decoding.runtime.context import Context
+from decoding.runtime.devices import CPU, cores
+from decoding.trace.metrics import seconds
 
 PRESET = "smollm2"
 PROMPTS = [prompt.text for prompt in read_prompts(BUNDLED_PROMPTS)]

@@ -12,18 +12,18 @@ import torch
 from transformers import AutoModelForCausalLM, Qwen3Config
 
 from app.cli.output import print_table, say
-from decoding.calibration import time_pass
-from decoding.clock import Clock
 from decoding.methods.card import card
 from decoding.methods.decoder import Decoder
-from decoding.metrics import overlap_seconds
-from decoding.models import devices
-from decoding.models.context import Context
-from decoding.models.graphs import GraphRunner
-from decoding.models.kernels import Linear
-from decoding.models.weights import Weights
-from decoding.presets import find_preset
+from decoding.models.presets import find_preset
+from decoding.race.calibration import time_pass
+from decoding.race.clock import Clock
+from decoding.runtime import devices
+from decoding.runtime.context import Context
+from decoding.runtime.cpu.kernels import Linear
+from decoding.runtime.cuda.graphs import GraphRunner
+from decoding.runtime.weights import Weights
 from decoding.settings import Settings
+from decoding.trace.metrics import overlap_seconds
 
 _FAMILY = {"vocab_size": 151936, "num_key_value_heads": 8, "head_dim": 128}
 QWEN3_8B = _FAMILY | {

@@ -12,8 +12,8 @@ from typing import Any
 
 from app.cli.output import print_table
 from decoding import Trace, load
-from decoding.models.devices import CPU, peak_memory
-from decoding.prompts import BUNDLED_PROMPTS, read_prompts
+from decoding.bench.prompts import BUNDLED_PROMPTS, read_prompts
+from decoding.runtime.devices import CPU, peak_memory
 
 _ENDLESS = ", ".join(map(str, range(1, 2000)))  # a model goes on counting for as long as it may
 

@@ -19,10 +19,10 @@ from transformers import AutoModelForCausalLM
 
 from app.cli.output import print_table
 from decoding import load
-from decoding.metrics import seconds
-from decoding.models.devices import cores
-from decoding.prompts import read_prompts
+from decoding.bench.prompts import read_prompts
+from decoding.runtime.devices import cores
 from decoding.settings import NAMES
+from decoding.trace.metrics import seconds
 
 TOKENS = 96
 

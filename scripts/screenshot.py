@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 
 from app.export import standalone_html
 from decoding.files import ASSETS
-from decoding.trace import Trace
+from decoding.trace.format import Trace
 
 _MARGIN = 8  # pixels around the player; the next row of panels begins 10 below
 

@@ -3,11 +3,11 @@
 import torch
 
 from decoding import Settings, Trace
-from decoding.models.devices import CPU
-from decoding.models.runner import Runner
-from decoding.race import new_lane, run_race
-from decoding.text import Labels
-from decoding.trace import Environment
+from decoding.models.text import Labels
+from decoding.race.lanes import new_lane, run_race
+from decoding.runtime.devices import CPU
+from decoding.runtime.runner import Runner
+from decoding.trace.format import Environment
 from tests import tiny
 
 PROMPT = [10, 11, 12, 13, 14]

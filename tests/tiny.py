@@ -12,7 +12,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-from decoding.models.adapter import Adapter, tensor_shapes
+from decoding.runtime.adapter import Adapter, tensor_shapes
 
 END, MASK, VOCABULARY = 256, 257, 258
 FIXTURES = Path(__file__).with_name("fixtures")

@@ -6,8 +6,8 @@ from pathlib import Path
 from app.cli import output
 from app.cli.arguments import add_options, given
 from decoding.adapt.recipe import Recipe
+from decoding.bench.prompts import read_prompts
 from decoding.errors import DraftraceError
-from decoding.prompts import read_prompts
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

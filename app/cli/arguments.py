@@ -8,7 +8,7 @@ from decoding.progress import Progress
 from decoding.settings import Settings
 
 if TYPE_CHECKING:
-    from decoding.engine import Engine
+    from decoding.race.engine import Engine
 
 
 def add_models(parser: argparse.ArgumentParser) -> None:

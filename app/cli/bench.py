@@ -6,10 +6,10 @@ from pathlib import Path
 
 from app.cli import output
 from app.cli.arguments import add_race_options, given, load_engine
-from decoding.charts import charts_page
+from decoding.bench.charts import charts_page
+from decoding.bench.prompts import BUNDLED_PROMPTS, read_prompts
+from decoding.bench.report import Report
 from decoding.files import check_writable, write_text
-from decoding.prompts import BUNDLED_PROMPTS, read_prompts
-from decoding.report import Report
 from decoding.settings import NAMES, Settings
 
 
@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
     settings, prompts = given(arguments, Settings), read_prompts(arguments.prompts)
     for path in filter(None, [arguments.out, arguments.charts]):
         check_writable(path, sources=[arguments.prompts])
-    from decoding.bench import Bench, check_repeats
+    from decoding.bench.job import Bench, check_repeats
     from decoding.processes import start_accelerator
 
     check_repeats(arguments.repeats)

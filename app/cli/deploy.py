@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from app.deploy import deploy
+    from app.space.deploy import deploy
 
     options = {name: getattr(arguments, name) for name in ("hardware", "preset", "static", "dry_run")}
     deploy(arguments.space, say=output.say, **options)

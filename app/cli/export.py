@@ -6,7 +6,7 @@ from pathlib import Path
 from app.cli import output
 from app.export import chrome_trace, standalone_html
 from decoding.files import check_writable, write_text
-from decoding.trace import Trace
+from decoding.trace.format import Trace
 
 _FORMATS = {
     "html": (standalone_html, ".html"),

@@ -13,13 +13,13 @@ from rich.text import Text
 from app.cli import output
 from app.cli.arguments import add_race_options, given, load_engine
 from decoding.files import check_writable
-from decoding.metrics import Summary
+from decoding.models.text import check_prompt
 from decoding.settings import NAMES, Settings
-from decoding.text import check_prompt
-from decoding.trace import Lane, Trace
+from decoding.trace.format import Lane, Trace
+from decoding.trace.metrics import Summary
 
 if TYPE_CHECKING:
-    from decoding.race import Update
+    from decoding.race.lanes import Update
 
 _STYLES = {"accepted": "green", "rejected": "red strike", "corrected": "yellow underline", "bonus": "cyan"}
 

@@ -12,6 +12,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from app.serve import serve
+    from app.server.serve import serve
 
     serve(**{name: getattr(arguments, name) for name in ("preset", "target", "draft", "pard", "host", "port")})

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from app.cli import output
 from app.cli.arguments import add_race_options, given, load_engine
 from app.cli.bench import add_prompt_file
+from decoding.bench.prompts import read_prompts
 from decoding.errors import DraftraceError
 from decoding.files import check_writable
-from decoding.prompts import read_prompts
 from decoding.settings import NAMES, Settings
 
 if TYPE_CHECKING:
-    from decoding.tune import Tuning
+    from decoding.bench.tune import Tuning
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,8 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
     settings, prompts = given(arguments, Settings), read_prompts(arguments.prompts)
     if arguments.limit < 1:
         raise DraftraceError(f"--limit should be at least 1, not {arguments.limit}.")
-    from decoding.presets import preset_path, save_preset
-    from decoding.tune import tune
+    from decoding.bench.tune import tune
+    from decoding.models.presets import preset_path, save_preset
 
     check_writable(preset_path(arguments.save or "tuned"))
     with output.progress_bar() as progress:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from decoding.models.context import Context
-from decoding.models.runner import Runner
+from decoding.runtime.context import Context
+from decoding.runtime.runner import Runner
 
 
 class Answer(NamedTuple):

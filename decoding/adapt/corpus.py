@@ -10,14 +10,14 @@ from accelerate import Accelerator
 
 from decoding.adapt.answers import Answer, write_answers
 from decoding.adapt.recipe import Recipe
+from decoding.bench.prompts import Prompt
 from decoding.errors import DraftraceError
 from decoding.files import write_text
 from decoding.limits import ARENA_SLOTS, MAX_POSITIONS
 from decoding.models.checkpoint import Checkpoint
 from decoding.models.loading import load_runner
+from decoding.models.text import encode_prompt
 from decoding.progress import Progress
-from decoding.prompts import Prompt
-from decoding.text import encode_prompt
 
 _BATCH = 48
 

@@ -13,7 +13,7 @@ from decoding.adapt.answers import Answer
 from decoding.adapt.cod import Packing, pack
 from decoding.errors import DraftraceError
 from decoding.models.checkpoint import Checkpoint, reading
-from decoding.models.general import attention_masks
+from decoding.runtime.general import attention_masks
 
 
 class FullStudent(nn.Module):

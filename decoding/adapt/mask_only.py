@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from decoding.adapt.answers import Answer
 from decoding.adapt.cod import Packing, pack
 from decoding.adapt.muon import Muon
-from decoding.models.adapter import Adapter, tensor_shapes
 from decoding.models.checkpoint import Checkpoint
-from decoding.models.forward import attention, attention_bias, forward
-from decoding.models.kernels import Linear, NativeLinear, choose_kernel
 from decoding.models.loading import load_weights
+from decoding.runtime.adapter import Adapter, tensor_shapes
+from decoding.runtime.cpu.kernels import Linear, NativeLinear, choose_kernel
+from decoding.runtime.forward import attention, attention_bias, forward
 
 _TEACHER_TEMPERATURE = 0.5  # a draft is judged by its top token, so sharpen what it imitates
 _AFTER_A_MISTAKE = 0.3  # the weight of a mask that a race would discard unseen

@@ -18,14 +18,14 @@ from decoding.adapt.full import FullStudent
 from decoding.adapt.mask_only import MaskOnlyStudent
 from decoding.adapt.recipe import Recipe
 from decoding.adapt.score import Score, Student, score
+from decoding.bench.prompts import Prompt
 from decoding.errors import DraftraceError
 from decoding.files import check_writable, claim_folder, replacing
 from decoding.models import compatibility
-from decoding.models.adapter import Adapter
 from decoding.models.checkpoint import Checkpoint
-from decoding.models.weights import is_tuned_layout
 from decoding.progress import Progress, silent
-from decoding.prompts import Prompt
+from decoding.runtime.adapter import Adapter
+from decoding.runtime.weights import is_tuned_layout
 
 _WARM_UP_STEPS = 20
 

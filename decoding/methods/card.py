@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 from decoding.methods.decoder import Decoder, Verdict
 from decoding.methods.tree import Tree
-from decoding.models.overlap import Overlap
+from decoding.runtime.overlap import Overlap
 
 
 def card(decoder: Decoder) -> Generator[Verdict]:

@@ -5,8 +5,8 @@ import math
 from dataclasses import dataclass
 
 from decoding.methods.tree import TreeChange
-from decoding.models.context import Context
-from decoding.sampling import Choice, Sampler
+from decoding.runtime.context import Context
+from decoding.runtime.sampling import Choice, Sampler
 from decoding.settings import Settings
 
 

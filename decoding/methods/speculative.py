@@ -3,7 +3,7 @@
 from collections.abc import Generator
 
 from decoding.methods.decoder import Decoder, Verdict, confident
-from decoding.sampling import Choice
+from decoding.runtime.sampling import Choice
 
 
 def speculative(decoder: Decoder) -> Generator[Verdict]:

@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from decoding.models.context import Context
-from decoding.sampling import Choice, Sampler
+from decoding.runtime.context import Context
+from decoding.runtime.sampling import Choice, Sampler
 
 
 @dataclass(eq=False)

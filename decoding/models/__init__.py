@@ -1,1 +1,1 @@
-"""Loading models and running them. Methods need only `Context`."""
+"""Checkpoints: finding, checking and loading them, and their text."""

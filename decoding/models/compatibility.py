@@ -3,9 +3,9 @@
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from decoding.errors import DraftraceError
-from decoding.models.adapter import Adapter
 from decoding.models.checkpoint import Checkpoint
-from decoding.models.weights import Shape, is_tuned_layout
+from decoding.runtime.adapter import Adapter
+from decoding.runtime.weights import Shape, is_tuned_layout
 
 _RECURRENT_SETTINGS = ("state_size", "mamba_d_state", "mamba_state_dim", "lru_width", "rescale_every", "conv_L_cache")
 

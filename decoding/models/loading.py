@@ -3,17 +3,17 @@
 import torch
 
 from decoding.limits import ARENA_SLOTS
-from decoding.models.adapter import Adapter
 from decoding.models.checkpoint import Checkpoint
-from decoding.models.devices import compute_dtype
-from decoding.models.general import GeneralRunner
-from decoding.models.graphs import GraphRunner
-from decoding.models.kernels import Linear, NativeLinear, choose_kernel
-from decoding.models.native import NativeRunner
-from decoding.models.runner import Runner
-from decoding.models.tuned import TunedRunner
-from decoding.models.weights import Shape, Weights, is_tuned_layout
 from decoding.progress import Progress, silent
+from decoding.runtime.adapter import Adapter
+from decoding.runtime.cpu.kernels import Linear, NativeLinear, choose_kernel
+from decoding.runtime.cpu.native import NativeRunner
+from decoding.runtime.cuda.graphs import GraphRunner
+from decoding.runtime.devices import compute_dtype
+from decoding.runtime.general import GeneralRunner
+from decoding.runtime.runner import Runner
+from decoding.runtime.torch_runner import TorchRunner
+from decoding.runtime.weights import Shape, Weights, is_tuned_layout
 
 
 def load_runner(
@@ -36,7 +36,7 @@ def load_runner(
         if device.type == "cuda":
             runner = GraphRunner(weights, adapter)
         else:
-            runner = (NativeRunner if weights.kernel is NativeLinear else TunedRunner)(weights, adapter)
+            runner = (NativeRunner if weights.kernel is NativeLinear else TorchRunner)(weights, adapter)
     if adapter is None:
         runner.mask_token = getattr(checkpoint.config, "pard_token", None)
     progress(f"Loading {checkpoint.name}", 1, 1)

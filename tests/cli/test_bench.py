@@ -8,11 +8,11 @@ import pytest
 
 import decoding
 from decoding import Settings, Trace
-from decoding.bench import Bench
-from decoding.charts import charts
+from decoding.bench.charts import charts
+from decoding.bench.job import Bench
+from decoding.bench.prompts import read_prompts
+from decoding.bench.tune import _climb
 from decoding.files import home
-from decoding.prompts import read_prompts
-from decoding.tune import _climb
 
 
 def test_bench_writes_traces_csv_and_charts(draftrace, models, prompt_file, tmp_path):

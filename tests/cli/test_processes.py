@@ -77,7 +77,7 @@ def test_the_wheel_works_outside_the_checkout(models, tmp_path):
     # The terminal can't show every character either.
     inside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site), "PYTHONIOENCODING": "ascii"}}
     assert sorted(path.name for path in site.iterdir() if "dist-info" not in path.name) == ["app", "bin", "decoding"]
-    program = "from decoding.presets import BUNDLED_ADAPTER as path; print(path.exists() and path)"
+    program = "from decoding.models.presets import BUNDLED_ADAPTER as path; print(path.exists() and path)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True, **inside).startswith(str(site))
 
     command = site / "bin" / "draftrace"

@@ -9,7 +9,7 @@ import pytest
 
 from app.cli.output import printable
 from decoding import Trace
-from decoding.recorder import Recorder
+from decoding.race.recorder import Recorder
 
 
 def test_a_race_prints_its_summary_and_saves_a_trace_that_exports(draftrace, models, tmp_path):

@@ -19,13 +19,13 @@ from decoding.adapt.full import FullStudent
 from decoding.adapt.mask_only import MaskOnlyStudent
 from decoding.adapt.recipe import Recipe
 from decoding.adapt.train import adapt
-from decoding.models.adapter import Adapter
+from decoding.bench.prompts import Prompt
 from decoding.models.checkpoint import Checkpoint
-from decoding.models.context import Context
-from decoding.models.devices import CPU
 from decoding.models.loading import load_runner
-from decoding.models.weights import Shape
-from decoding.prompts import Prompt
+from decoding.runtime.adapter import Adapter
+from decoding.runtime.context import Context
+from decoding.runtime.devices import CPU
+from decoding.runtime.weights import Shape
 from tests import tiny
 
 PROMPTS = [Prompt(f"Prompt {number}", "odd" if number % 2 else "even") for number in range(10)]

@@ -13,8 +13,9 @@ from transformers import AutoConfig
 
 import decoding
 from decoding import DraftraceError
-from decoding.models import checkpoint, devices
-from decoding.presets import default_preset, find_preset, preset_names
+from decoding.models import checkpoint
+from decoding.models.presets import default_preset, find_preset, preset_names
+from decoding.runtime import devices
 from tests import tiny
 
 
@@ -218,7 +219,7 @@ def test_damaged_weights_are_refused(tmp_path, kind):
     ],
 )
 def test_the_default_preset_fits_the_machine(monkeypatch, device, free_gb, name):
-    monkeypatch.setattr("decoding.presets.default_device", lambda: devices.torch.device(device))
-    monkeypatch.setattr("decoding.presets.free_memory", lambda _: free_gb * 1e9)
+    monkeypatch.setattr("decoding.models.presets.default_device", lambda: devices.torch.device(device))
+    monkeypatch.setattr("decoding.models.presets.free_memory", lambda _: free_gb * 1e9)
     assert default_preset().name == name
     assert find_preset(name).name in preset_names()

@@ -6,16 +6,16 @@ import pytest
 import torch
 
 import decoding
-from decoding.lineup import Lineup
 from decoding.models.checkpoint import Checkpoint
-from decoding.models.context import Context
-from decoding.models.graphs import GraphRunner
+from decoding.models.lineup import Lineup
 from decoding.models.loading import load_runner
-from decoding.models.runner import agree
-from decoding.models.tuned import TunedRunner
-from decoding.models.weights import Shape
-from decoding.presets import Preset
-from decoding.sampling import Sampler
+from decoding.models.presets import Preset
+from decoding.runtime.context import Context
+from decoding.runtime.cuda.graphs import GraphRunner
+from decoding.runtime.runner import agree
+from decoding.runtime.sampling import Sampler
+from decoding.runtime.torch_runner import TorchRunner
+from decoding.runtime.weights import Shape
 from tests import tiny
 from tests.library.test_graphs import exercise
 
@@ -45,7 +45,7 @@ def runner(family):
 def test_graphs_are_captured_and_equal_the_plain_pass(runner, family):
     assert (type(runner), runner.graphs, runner.notes) == (GraphRunner, True, [])
     logits = exercise(runner)
-    assert agree(logits, exercise(TunedRunner(runner.weights, runner.adapter)), runner.dtype)
+    assert agree(logits, exercise(TorchRunner(runner.weights, runner.adapter)), runner.dtype)
     with torch.no_grad():
         assert agree(
             logits[:40].cpu(), tiny.reference(family.target)(torch.arange(5, 45)[None]).logits[0], runner.dtype
@@ -81,6 +81,6 @@ def test_lanes_differ_only_at_a_rounding_sized_gap(family, schedule, temperature
 
 def test_a_spread_target_loads_through_accelerate(family, monkeypatch):
     monkeypatch.setattr(Lineup, "_place", lambda self: (dict.fromkeys(self.checkpoints, GPU), True))
-    trace = decoding.engine.load_preset(Preset(**family._asdict())).race("Spread", max_new_tokens=16)
+    trace = decoding.race.engine.load_preset(Preset(**family._asdict())).race("Spread", max_new_tokens=16)
     assert trace.environment.models["target"].kernel == "transformers"
     assert [len(lane.token_ids) for lane in trace.lanes] == [16] * 4

@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from decoding.models.checkpoint import Checkpoint
-from decoding.models.context import Context
-from decoding.models.devices import CPU
-from decoding.models.graphs import GraphRunner
-from decoding.models.kernels import Linear
 from decoding.models.loading import load_weights
-from decoding.models.runner import Step
-from decoding.models.tuned import TunedRunner
+from decoding.runtime.context import Context
+from decoding.runtime.cpu.kernels import Linear
+from decoding.runtime.cuda.graphs import GraphRunner
+from decoding.runtime.devices import CPU
+from decoding.runtime.runner import Step
+from decoding.runtime.torch_runner import TorchRunner
 from scripts import measure_gpu
 from tests import doubles, tiny
 
@@ -43,7 +43,7 @@ def test_padded_steps_give_the_plain_steps_logits(checkpoint):
     replayed = set()
     for key, bucket in padded.buckets.items():
         bucket.replay = lambda key=key, replay=bucket.replay: replayed.add(key) or replay()
-    torch.testing.assert_close(exercise(padded), exercise(make(TunedRunner, checkpoint)), atol=1e-4, rtol=0)
+    torch.testing.assert_close(exercise(padded), exercise(make(TorchRunner, checkpoint)), atol=1e-4, rtol=0)
     assert replayed == {
         (512, 64, False),
         (512, 1, False),

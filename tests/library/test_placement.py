@@ -3,11 +3,12 @@
 import pytest
 import torch
 
-from decoding import DraftraceError, lineup
-from decoding.models import devices
+from decoding import DraftraceError
 from decoding.models.checkpoint import Checkpoint
 from decoding.models.loading import load_runner
-from decoding.presets import Preset
+from decoding.models.presets import Preset
+from decoding.race import lineup
+from decoding.runtime import devices
 from tests.library.test_runners import assert_follows_trees
 from tests.tiny import reference
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from decoding import DraftraceError
-from decoding.prompts import BUNDLED_PROMPTS, read_prompts
+from decoding.bench.prompts import BUNDLED_PROMPTS, read_prompts
 
 TWO = ["café", "你好"]
 CLEAN = {

@@ -9,7 +9,8 @@ import psutil
 import pytest
 import torch
 
-from decoding import DraftraceError, Trace, clock
+from decoding import DraftraceError, Trace
+from decoding.race import clock
 from tests import doubles
 from tests.doubles import Scripted, counting
 from tests.tiny import END

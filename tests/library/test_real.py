@@ -3,7 +3,7 @@
 import pytest
 
 import decoding
-from decoding.presets import BUNDLED_ADAPTER
+from decoding.models.presets import BUNDLED_ADAPTER
 from tests import tiny
 
 pytestmark = pytest.mark.real

@@ -4,13 +4,13 @@ import pytest
 import torch
 
 from decoding import DraftraceError
-from decoding.models import compiler
 from decoding.models.checkpoint import Checkpoint
-from decoding.models.context import Context
-from decoding.models.devices import CPU
-from decoding.models.general import GeneralRunner
-from decoding.models.kernels import Linear, NativeLinear, choose_kernel
 from decoding.models.loading import load_runner
+from decoding.runtime.context import Context
+from decoding.runtime.cpu import compiler
+from decoding.runtime.cpu.kernels import Linear, NativeLinear, choose_kernel
+from decoding.runtime.devices import CPU
+from decoding.runtime.general import GeneralRunner
 from tests import tiny
 
 TEXT = list(range(3, 43))

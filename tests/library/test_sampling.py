@@ -9,7 +9,7 @@ from scipy.stats import chisquare
 from transformers import RepetitionPenaltyLogitsProcessor, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from decoding import DraftraceError, Settings
-from decoding.sampling import Sampler
+from decoding.runtime.sampling import Sampler
 from tests import doubles
 from tests.doubles import Scripted, outcomes
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from decoding.text import Detokenizer, Labels, encode_prompt
+from decoding.models.text import Detokenizer, Labels, encode_prompt
 from tests import doubles
 from tests.doubles import TOKENIZER, Scripted
 

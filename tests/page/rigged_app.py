@@ -25,7 +25,7 @@ if os.environ.get("SPACES_ZERO_GPU"):  # with torch hidden, `spaces` forks and s
 import torch  # noqa: E402
 
 from decoding.models import checkpoint  # noqa: E402
-from decoding.models.context import Context  # noqa: E402
+from decoding.runtime.context import Context  # noqa: E402
 
 fetch_weights, run = checkpoint.Checkpoint.fetch_weights, Context.run
 

@@ -7,8 +7,8 @@ import psutil
 import pytest
 from gradio_client import Client
 
-from app.limits import MAX_QUEUE, MAX_REQUEST_BYTES
-from app.serve import serve
+from app.server.serve import serve
+from app.space.limits import MAX_QUEUE, MAX_REQUEST_BYTES
 from decoding import DraftraceError, Trace
 from decoding.files import ASSETS
 from decoding.limits import MAX_PROMPT_FILE_BYTES

@@ -4,7 +4,7 @@ import zipfile
 from playwright.sync_api import expect
 
 from decoding import Trace
-from decoding.prompts import BUNDLED_PROMPTS, read_prompts
+from decoding.bench.prompts import BUNDLED_PROMPTS, read_prompts
 from tests.page.server import race
 from tests.page.visitor import download, open_tab, run, scrolls_sideways, serious_findings, visiting
 

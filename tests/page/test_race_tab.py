@@ -3,8 +3,8 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 from playwright.sync_api import expect
 
-from app.examples import examples
-from app.feed import Log, line
+from app.server.feed import Log, line
+from app.tabs.examples import examples
 from decoding import Settings
 from tests.page.server import TINY_SETTINGS, Call, race, running, until
 from tests.page.visitor import download, finished, run, scrolls_sideways, serious_findings, visiting

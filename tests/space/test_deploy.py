@@ -4,12 +4,12 @@ from functools import partial
 import pytest
 from huggingface_hub import HfApi, SpaceCard, constants
 
-from app import deploy as module
-from app.bundle import app_files
-from app.examples import examples
-from app.trial import judge_pard
+from app.space import deploy as module
+from app.space.bundle import app_files
+from app.tabs.examples import examples
+from app.tabs.trial import judge_pard
 from decoding import DraftraceError, Trace
-from decoding.presets import Preset, save_preset
+from decoding.models.presets import Preset, save_preset
 from tests.space.mocks import Hub, serving
 
 
@@ -56,7 +56,7 @@ def test_the_files_are_what_the_app_needs_and_no_more():
     assert {name.partition("/")[0] for name in files} == {
         *("app.py", "requirements.txt", "README.md", "LICENSE", "app", "decoding", "assets")
     }
-    assert {"decoding/models/native.c", "assets/player/player.js", "assets/recordings/code.json"} <= set(files)
+    assert {"decoding/runtime/cpu/native.c", "assets/player/player.js", "assets/recordings/code.json"} <= set(files)
     assert not [name for name in files if "__pycache__" in name or name.startswith("app/cli")]
     card = SpaceCard(files["README.md"].decode()).data
     assert f"gradio=={card.sdk_version}" in files["requirements.txt"].decode().split()

@@ -2,10 +2,10 @@ from contextlib import closing
 
 import pytest
 
-from app.limits import SPACE_NEW_TOKENS, SPACE_PROMPT_TOKENS
-from app.space import gpu_seconds
+from app.space.hosting import gpu_seconds
+from app.space.limits import SPACE_NEW_TOKENS, SPACE_PROMPT_TOKENS
 from decoding import Settings
-from decoding.presets import find_preset
+from decoding.models.presets import find_preset
 from tests.page.server import Call, http, race, token_ids, until
 
 SIGNED_OUT_QUOTA, DURATION_FACTOR = 120, 1.5

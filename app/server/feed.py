@@ -1,0 +1,96 @@
+"""A race as lines of JSON, one event each. assets/page/feed.js reads them.
+
+{"run": ID, "skipped": LINES}                 the first line of each value
+{"status": TEXT}                              what is happening before the first round
+{"begin": TRACE}                              a trace with no rounds
+{"method": M, "stop": REASON, "round": ROUND}
+{"error": TEXT} or {"end": true}              the last line
+"""
+
+import json
+import secrets
+from collections.abc import Iterable, Iterator
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from decoding import Trace
+
+if TYPE_CHECKING:
+    from decoding.race.lanes import Update
+
+# Each message costs Gradio a millisecond or two, and the player animates between them.
+_INTERVAL = 0.15
+_TAIL_CHARACTERS = 2**16
+
+
+class Log:
+    """What the page is sent of a race. A browser that lags sees only the latest value, so values overlap.
+
+    Gradio sends only what a value adds to the one before, but the browser compares them whole. So a value is
+    a tail of the log, cut back when it gets long. The last is the whole log, for a browser that missed a part.
+    """
+
+    def __init__(self) -> None:
+        self._run = secrets.token_hex(8)
+        self._pieces: list[str] = []
+        self._tail: list[str] = []
+        self._skipped = 0
+
+    def add(self, piece: str) -> str:
+        if piece:
+            if sum(map(len, self._tail)) > _TAIL_CHARACTERS:
+                self._skipped += sum(old.count("\n") for old in self._tail[:-2])
+                del self._tail[:-2]
+            self._pieces.append(piece)
+            self._tail.append(piece)
+        return "".join([line(run=self._run, skipped=self._skipped), *self._tail])
+
+    def close(self, piece: str) -> str:
+        return "".join([line(run=self._run, skipped=0), *self._pieces, piece])
+
+
+def line(**event: Any) -> str:
+    return _as_line(json.dumps(event))
+
+
+def live(updates: Iterable["Update"]) -> Iterator[str]:
+    """The lines of each update."""
+    status = None
+    for update in updates:
+        text = ""
+        if update.status != status:
+            status = update.status
+            text = line(status=status) + (line(begin=_without_rounds(update.trace)) if update.round else "")
+        if update.lane and update.round:
+            stop, round_ = json.dumps(update.lane.stop_reason), update.round.model_dump_json()
+            text += _as_line(f'{{"method":"{update.lane.method}","stop":{stop},"round":{round_}}}')
+        yield text
+
+
+def whole(updates: Iterable["Update"]) -> Iterator[str]:
+    """Nothing for each update, and at the end the trace."""
+    for update in updates:  # noqa: B007
+        yield ""
+    yield update.trace.to_json()
+
+
+def batched(pieces: Iterable[str]) -> Iterator[str]:
+    """Join pieces into a few a second. Empty ones go out too: a race can be stopped only at a yield."""
+    batch, due = [], 0.0
+    for piece in pieces:
+        batch.append(piece)
+        if monotonic() >= due:
+            yield "".join(batch)
+            batch, due = [], monotonic() + _INTERVAL
+    yield "".join(batch)
+
+
+def _without_rounds(trace: Trace) -> dict[str, Any]:
+    blank: dict[str, Any] = {"rounds": [], "token_ids": [], "text": "", "stop_reason": None}
+    lanes = [lane.model_copy(update=blank) for lane in trace.lanes]
+    return trace.model_copy(update={"lanes": lanes}).model_dump(mode="json")
+
+
+def _as_line(text: str) -> str:
+    """The lines travel as the value of a gr.HTML, so none may look like markup."""
+    return text.replace("<", "\\u003c") + "\n"

@@ -1,0 +1,60 @@
+"""Refuses oversized and over-nested requests before Gradio parses them, and the routes that we have no use for."""
+
+import json
+import re
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.space.limits import MAX_REQUEST_BYTES
+from decoding import DraftraceError
+from decoding.files import parse_json
+
+# Gradio would fetch any public address on a visitor's behalf.
+_FETCHES = re.compile(r"/gradio_api/(proxy=|file[=/]\s*https?:)", re.IGNORECASE)
+# It would also open or fetch whatever is marked as a file among any event's inputs.
+_FILE = '"_type": "gradio.FileData"'
+
+
+class Guard:
+    """ASGI middleware."""
+
+    def __init__(self, app: ASGIApp, *, uploads: bool) -> None:
+        self.app, self.uploads = app, uploads
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        handler = self.app
+        if scope["type"] != "http":
+            pass
+        elif _FETCHES.search(scope["path"]):
+            handler = _refusal(403, "This server fetches nothing from elsewhere.")
+        elif scope["path"].rstrip("/").endswith("/gradio_api/upload"):  # Gradio limits these itself
+            handler = self.app if self.uploads else _refusal(403, "This Space takes no uploads.")
+        elif scope["method"] == "POST":
+            handler, receive = await self._inspect(scope, receive)
+        await handler(scope, receive, send)
+
+    async def _inspect(self, scope: Scope, receive: Receive) -> tuple[ASGIApp, Receive]:
+        body = bytearray()
+        try:
+            async for chunk in Request(scope, receive).stream():
+                body += chunk
+                if len(body) > MAX_REQUEST_BYTES:
+                    limit = f"{MAX_REQUEST_BYTES // 2**20} MB"
+                    return _refusal(413, f"The request is larger than the limit of {limit}."), receive
+            request = parse_json(bytes(body) or b"null", "The request")
+        except (DraftraceError, ClientDisconnect) as error:
+            return _refusal(400, str(error)), receive
+        if not self.uploads and _FILE in json.dumps(request):
+            return _refusal(403, "This Space takes no files."), receive
+        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return self.app, replay
+
+
+def _refusal(status: int, message: str) -> ASGIApp:
+    return JSONResponse({"error": message}, status)

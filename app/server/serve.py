@@ -1,0 +1,79 @@
+"""Starts the server."""
+
+import os
+import socket
+
+import gradio as gr
+from starlette.middleware import Middleware
+
+from app.server.guard import Guard
+from app.server.loader import Choice, Loader
+from app.space import hosting
+from app.tabs.frontend import PAGE, head
+from app.tabs.page import build_page
+from app.tabs.theme import THEME
+from decoding import DraftraceError
+from decoding.errors import first_line
+from decoding.limits import MAX_PROMPT_FILE_BYTES
+
+
+def serve(
+    *,
+    preset: str | None,
+    target: str | None,
+    draft: str | None,
+    pard: str | None,
+    host: str | None,
+    port: int | None,
+) -> None:
+    """Serve the page until interrupted."""
+    choice = Choice(preset, target, draft, pard)
+    _check_address(host, port)
+    if any(choice):
+        chosen = choice.resolve()
+        if target:
+            from decoding.models.lineup import Lineup
+
+            Lineup.open(chosen)
+    loader = Loader(choice)
+    launch(build_page(loader), loader, host=host, port=port)
+
+
+def launch(demo: gr.Blocks, loader: Loader, *, host: str | None = None, port: int | None = None) -> None:
+    """With no host or port, Gradio takes them from its environment, or else a free port on loopback."""
+    if hosting.on_zero_gpu():
+        loader.load_here()
+    try:
+        _, url, _ = demo.launch(
+            server_name=host,
+            server_port=port,
+            theme=THEME,
+            head=head(),
+            favicon_path=PAGE / "icon.svg",
+            footer_links=["api", "gradio"],
+            max_file_size=MAX_PROMPT_FILE_BYTES,
+            app_kwargs={"middleware": [Middleware(Guard, uploads=not hosting.is_public())]},
+            ssr_mode=False,
+            run_history=False,
+            enable_monitoring=False,
+            quiet=True,
+            prevent_thread_lock=True,
+        )
+    except OSError as error:
+        raise DraftraceError(f"Can't start the server: {first_line(error)}") from None
+    print(f"Draftrace is at {url} (Ctrl+C stops it)", flush=True)
+    if not hosting.on_zero_gpu():
+        loader.start()
+    demo.block_thread()
+
+
+def _check_address(host: str | None, port: int | None) -> None:
+    """Gradio would try a hundred ports on a host that can't be bound, and then blame the ports."""
+    host = (host or os.environ.get("GRADIO_SERVER_NAME") or "127.0.0.1").strip("[]")
+    if port is not None and not 0 < port < 2**16:
+        raise DraftraceError(f"The port must be from 1 to 65535, not {port}.")
+    try:
+        socket.create_server((host, port or 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except (OSError, TypeError) as error:
+        cause = first_line(error).partition("] ")[2].partition(" (")[0] or "that is no host name"
+        raise DraftraceError(f"Can't listen on {host}{f' port {port}' if port else ''}: {cause}.") from None

@@ -1,0 +1,1 @@
+"""Hugging Face Spaces: their limits, ZeroGPU, and deployment."""

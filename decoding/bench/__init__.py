@@ -1,0 +1,1 @@
+"""Many races: prompt files, resumable jobs, reports and tuning."""

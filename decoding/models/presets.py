@@ -1,0 +1,96 @@
+"""Presets: which models race, and their default settings. They are data, in assets/presets.json."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from decoding.errors import DraftraceError
+from decoding.files import ASSETS, home, parse_json, read_bytes, write_text
+from decoding.options import Options
+from decoding.runtime.devices import default_device, free_memory, on_zero_gpu
+from decoding.settings import Settings
+
+BUNDLED_ADAPTER = ASSETS / "adapters" / "smollm2-135m-instruct.safetensors"
+BUNDLED_ADAPTER_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+class Preset(Options):
+    name: str | None = None  # the visitor's own models have none
+    target: str
+    draft: str | None = None
+    pard: str | None = None  # a PARD checkpoint, or an adapter file for `draft`
+    default_on: Literal["cpu", "cuda"] | None = None  # the first such preset that fits is the default
+    memory_gb: float = 0
+    gated: bool = False
+    tuning: Literal["tuned", "provisional", "calibrated"] = "calibrated"
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+    @field_validator("settings")
+    @classmethod
+    def _valid_settings(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        Settings(**settings)
+        return settings
+
+
+def preset_names() -> list[str]:
+    saved = sorted(path.stem for path in (home() / "presets").glob("*.json"))
+    return list(dict.fromkeys([*_bundled(), *saved]))
+
+
+def find_preset(name: str) -> Preset:
+    """A saved preset, else the bundled one of that name."""
+    if name not in preset_names():
+        raise DraftraceError(f"Unknown preset {name[:60]!r}. Choose from {', '.join(preset_names())}.")
+    path = preset_path(name)
+    if not path.exists():
+        return _bundled()[name]
+    values = parse_json(read_bytes(path, 2**20), str(path))
+    try:
+        return Preset(**(values | {"name": name}))
+    except (DraftraceError, TypeError) as error:
+        raise DraftraceError(f"{path} is not a valid preset: {error}") from None
+
+
+def default_preset() -> Preset:
+    """The largest bundled preset that fits this machine."""
+    device = default_device()
+    free_gb = float("inf") if on_zero_gpu() else free_memory(device) / 1e9
+    suitable = [preset for preset in _bundled().values() if preset.default_on in (device.type, "cpu")]
+    return find_preset(str(next((preset for preset in suitable if preset.memory_gb <= free_gb), suitable[-1]).name))
+
+
+def choose_preset(name: str | None, target: str | None, draft: str | None, pard: str | None) -> Preset:
+    """The preset that a name, the caller's own models, or nothing at all stands for."""
+    if name and (target or draft or pard):
+        raise DraftraceError("Give either a preset or your own models, not both.")
+    if target:
+        return Preset(target=target, draft=draft or None, pard=pard or None)
+    if draft or pard:
+        raise DraftraceError("A draft needs a target too.")
+    return find_preset(name) if name else default_preset()
+
+
+def open_alternative(preset: Preset) -> str | None:
+    """A bundled preset to suggest when this one can't be downloaded."""
+    others = [other for other in _bundled().values() if other.default_on and other.target != preset.target]
+    wanted = default_device().type if preset.gated else "cpu"
+    return next((other.name for other in others if other.default_on == wanted), None)
+
+
+def preset_path(name: str) -> Path:
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise DraftraceError(f"{name[:60]!r} can't name a preset: use letters, digits, dots and dashes.")
+    return home() / "presets" / f"{name}.json"
+
+
+def save_preset(preset: Preset, name: str) -> Path:
+    path = preset_path(name)
+    write_text(path, preset.model_dump_json(indent=2, exclude={"name"}, exclude_defaults=True) + "\n")
+    return path
+
+
+def _bundled() -> dict[str, Preset]:
+    presets = parse_json((ASSETS / "presets.json").read_bytes(), "presets.json")
+    return {name: Preset(name=name, **values) for name, values in presets.items()}

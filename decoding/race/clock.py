@@ -1,0 +1,62 @@
+"""A lane's own clock, which runs only while the lane holds the hardware."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any, Literal
+
+import torch
+
+from decoding.runtime.context import Timer
+from decoding.runtime.devices import synchronize
+from decoding.trace.format import Span
+
+Role = Literal["target", "draft"]
+
+
+class Clock:
+    def __init__(self, devices: dict[Role, torch.device]) -> None:
+        self.now = 0.0
+        self._devices = devices
+        self._passes: list[tuple[Role, int, Any, Any]] = []
+
+    @contextmanager
+    def round(self) -> Iterator[list[Span]]:
+        """Run the clock over the block, bookkeeping included. Its passes fill the list afterwards."""
+        spans: list[Span] = []
+        self._passes.clear()
+        began = perf_counter()
+        origins = {device: _mark(device) for device in set(self._devices.values())}
+        yield spans
+        for device in origins:
+            synchronize(device)
+        start, self.now = self.now, round(self.now + max(perf_counter() - began, 1e-6), 6)
+        for role, tokens, *marks in self._passes:
+            first, last = (
+                min(round(start + _between(origins[self._devices[role]], mark), 6), self.now) for mark in marks
+            )
+            spans.append(Span(model=role, start=first, end=last, tokens=tokens))
+        spans.sort(key=lambda span: span.start)
+
+    def timer(self, role: Role) -> Timer:
+        return functools.partial(self._time, role)
+
+    @contextmanager
+    def _time(self, role: Role, tokens: int) -> Iterator[None]:
+        first = _mark(self._devices[role])
+        yield
+        self._passes.append((role, tokens, first, _mark(self._devices[role])))
+
+
+def _mark(device: torch.device) -> Any:
+    """Now, as the device sees it. The host runs ahead of a GPU, so there it is an event on the stream."""
+    if device.type != "cuda":
+        return perf_counter()
+    event = torch.cuda.Event(enable_timing=True)
+    event.record(torch.cuda.current_stream(device))
+    return event
+
+
+def _between(first: Any, last: Any) -> float:
+    return float(last - first if isinstance(first, float) else max(0, first.elapsed_time(last)) / 1000)

@@ -1,0 +1,1 @@
+"""How a model runs: contexts over an arena of cache slots, the runners, and token choice."""

@@ -1,0 +1,1 @@
+"""The CPU's kernels, and the runner that does a whole pass in C."""

@@ -1,0 +1,1 @@
+"""The CUDA runner: fused kernels, replayed as graphs."""

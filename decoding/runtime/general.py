@@ -1,0 +1,113 @@
+"""The general runner: any causal LM whose attention takes a mask, through transformers' forward."""
+
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForCausalLM, DynamicCache
+
+from decoding.errors import DraftraceError, first_line
+from decoding.limits import ARENA_SLOTS
+from decoding.models.checkpoint import Checkpoint, reading
+from decoding.runtime.context import Context
+from decoding.runtime.devices import compute_dtype, on_zero_gpu, use_threads
+from decoding.runtime.runner import Runner, Step, agree
+
+
+class _ArenaCache(DynamicCache):  # type: ignore[misc]
+    """Shows a model the slots of one step as if they were its whole cache."""
+
+    def __init__(self, store: dict[int, list[Tensor]], step: Step) -> None:
+        super().__init__()
+        self._store, self._step = store, step
+
+    def update(self, keys: Tensor, values: Tensor, layer_idx: int, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        new = keys, values  # [1, heads, n, d]
+        if layer_idx not in self._store:
+            self._store[layer_idx] = [x.new_empty(1, x.shape[1], ARENA_SLOTS, x.shape[3]) for x in new]
+        reads = torch.from_numpy(self._step.reads).to(keys.device)
+        writes = reads[-keys.shape[2] :]
+        stored = zip(self._store[layer_idx], new, strict=True)
+        keys, values = (slots.index_copy_(2, writes, x).index_select(2, reads) for slots, x in stored)
+        return keys, values
+
+    def get_seq_length(self, layer_idx: int = 0) -> int:
+        return len(self._step.reads) - len(self._step.tokens)
+
+
+class GeneralRunner(Runner):
+    def __init__(self, model: Any) -> None:
+        super().__init__("transformers", model.config.get_text_config().vocab_size, model.device, model.dtype)
+        self.model = model.eval()
+        self.devices = {weight.device for weight in model.parameters()}
+        self._store: dict[int, list[Tensor]] = {}
+        self._trims_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        self._checked = False
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, device: torch.device, *, spread: bool) -> "GeneralRunner":
+        with reading(checkpoint.name):
+            model, report = AutoModelForCausalLM.from_pretrained(
+                checkpoint.folder,
+                dtype=compute_dtype(device),
+                device_map="auto" if spread else None,
+                trust_remote_code=False,
+                use_safetensors=True,
+                output_loading_info=True,
+            )
+        if report["missing_keys"]:
+            raise DraftraceError(f"{checkpoint.name} lacks the weight {min(report['missing_keys'])}.")
+        model.config.name_or_path = checkpoint.name
+        runner = cls(model if spread else model.to(device))
+        if not on_zero_gpu():  # there the check waits for the first race, which has the GPU
+            list(runner.prepare(1, 1))
+        return runner
+
+    @torch.no_grad()
+    def run(self, step: Step) -> Tensor:
+        use_threads(self.cores)
+        visible, read_positions = torch.from_numpy(step.visible), torch.from_numpy(step.read_positions)
+        positions = torch.from_numpy(step.positions)
+        logits: Tensor = self.model(
+            input_ids=torch.from_numpy(step.tokens)[None].to(self.device),
+            position_ids=positions[None].to(self.device),
+            attention_mask=attention_masks(self.model, visible, positions, read_positions),
+            cache=_ArenaCache(self._store, step),
+            use_cache=True,
+            **({"logits_to_keep": max(step.rows, 1)} if self._trims_logits else {}),
+        ).logits[0]
+        return logits[len(logits) - step.rows :].to(self.device, torch.float32)
+
+    def prepare(self, tokens: int, entries: int) -> Iterator[None]:
+        """Refuse a model that ignores masks or positions: it would be wrong without a sign."""
+        if self._checked:
+            return
+        refusal = f"{self.model.config.name_or_path} can't follow a tree of drafted tokens"
+        with Context(self) as context, torch.no_grad():
+            try:
+                context.run([3, 4], rows=0)
+                tree = context.run([5, 6, 7, 8], parents=[1, 1, 2, 3])[-1]
+            except (RuntimeError, ValueError, TypeError, AttributeError, IndexError) as error:
+                raise DraftraceError(f"{refusal}: {first_line(error)}") from error
+            plain = self.model(input_ids=torch.tensor([[3, 4, 6, 8]], device=self.device)).logits[0, -1]
+        if not agree(tree, plain.to(tree), self.dtype):
+            raise DraftraceError(f"{refusal}: its attention ignores the mask or the positions.")
+        self._checked = True
+        yield
+
+
+def attention_masks(model: Any, visible: Tensor, positions: Tensor, read_positions: Tensor) -> Any:
+    """`visible` [n, entries] as the additive 4D mask, or masks by layer type, that `model` takes."""
+
+    def additive(allowed: Tensor) -> Tensor:
+        mask = torch.zeros(allowed.shape, dtype=model.dtype).masked_fill_(~allowed, torch.finfo(model.dtype).min)
+        return mask[None, None].to(model.device)
+
+    config = model.config.get_text_config()
+    window, kinds = getattr(config, "sliding_window", None), getattr(config, "layer_types", None)
+    if not window or (kinds and "sliding_attention" not in kinds):
+        return additive(visible)
+    near = additive(visible & (positions[:, None] - read_positions < window))
+    return {"full_attention": additive(visible), "sliding_attention": near} if kinds else near

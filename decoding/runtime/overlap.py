@@ -1,0 +1,51 @@
+"""Runs a draft beside its target: on a thread with a share of the cores, or on its own CUDA stream."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, nullcontext
+from typing import Self
+
+import torch
+
+from decoding.runtime.devices import cores, use_threads
+from decoding.runtime.runner import Runner
+
+
+class Overlap:
+    """The worker sleeps between rounds and ends with the `with` block."""
+
+    def __init__(self, target: Runner, draft: Runner, draft_cores: int) -> None:
+        self._target, self._draft = target, draft
+        self._draft_cores = max(1, min(draft_cores, cores() - 1))
+        # The draft's many small kernels go first, or they would queue behind the target's large ones.
+        self._stream = torch.cuda.Stream(draft.device, priority=-1) if draft.device.type == "cuda" else None
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="card-draft")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._worker.shutdown()
+        torch.set_num_threads(cores())  # new threads inherit the last count that any thread set
+
+    @contextmanager
+    def drafting(self, work: Callable[[], None]) -> Iterator[None]:
+        """Do `work` while the block runs. Both finish before it ends, even if either fails."""
+        self._target.use_cores(max(1, cores() - self._draft_cores))
+        self._draft.use_cores(self._draft_cores)
+        future = self._worker.submit(self._run, work)
+        try:
+            yield
+        finally:
+            self._draft.use_cores(cores())  # whichever finishes first hands its cores to the other
+            wait([future])
+            use_threads(cores())
+        future.result()
+
+    def _run(self, work: Callable[[], None]) -> None:
+        try:
+            use_threads(self._draft_cores)
+            with nullcontext() if self._stream is None else torch.cuda.stream(self._stream):
+                work()
+        finally:
+            self._target.use_cores(cores())

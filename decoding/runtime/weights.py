@@ -1,0 +1,146 @@
+"""The Llama, Qwen2 and Qwen3 layouts, with QKV and gate/up fused."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+from decoding.errors import DraftraceError
+from decoding.limits import MAX_POSITIONS
+from decoding.runtime.cpu.kernels import Linear
+
+# Our linear layers, and the checkpoint's that each one stacks.
+FUSED = {
+    "qkv": ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
+    "out": ["self_attn.o_proj"],
+    "gate_up": ["mlp.gate_proj", "mlp.up_proj"],
+    "down": ["mlp.down_proj"],
+}
+
+
+def is_tuned_layout(config: Any) -> bool:
+    """Whether the tuned forward implements everything that this config asks for."""
+    if config.model_type not in ("llama", "qwen2", "qwen3"):
+        return False
+    return (
+        config.hidden_act == "silu"
+        and config.rope_parameters["rope_type"] in ("default", "linear", "llama3", "yarn")
+        and config.rope_parameters.get("partial_rotary_factor", 1) == 1
+        and set(getattr(config, "layer_types", None) or []) <= {"full_attention"}
+        and getattr(config, "quantization_config", None) is None
+    )
+
+
+@dataclass(frozen=True)
+class Shape:
+    depth: int
+    width: int
+    inner: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    vocabulary: int
+
+    @classmethod
+    def of(cls, config: Any) -> "Shape":
+        return cls(
+            depth=config.num_hidden_layers,
+            width=config.hidden_size,
+            inner=config.intermediate_size,
+            heads=config.num_attention_heads,
+            kv_heads=config.num_key_value_heads,
+            head_dim=getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads,
+            vocabulary=config.vocab_size,
+        )
+
+    @property
+    def linears(self) -> dict[str, tuple[int, int]]:
+        """(outputs, inputs) of each linear layer in a block."""
+        return {
+            "qkv": ((self.heads + 2 * self.kv_heads) * self.head_dim, self.width),
+            "out": (self.width, self.heads * self.head_dim),
+            "gate_up": (2 * self.inner, self.width),
+            "down": (self.width, self.inner),
+        }
+
+    @property
+    def multiplied(self) -> int:
+        """The weights that every pass reads."""
+        block = sum(outputs * inputs for outputs, inputs in self.linears.values())
+        return self.depth * block + self.vocabulary * self.width
+
+
+@dataclass(frozen=True)
+class Layer:
+    linears: dict[str, Linear]
+    attention_norm: Tensor
+    mlp_norm: Tensor
+    query_norm: Tensor | None
+    key_norm: Tensor | None
+
+
+class Weights:
+    def __init__(
+        self,
+        config: Any,
+        tensors: Mapping[str, Tensor],
+        *,
+        kernel: type[Linear],
+        device: torch.device,
+        dtype: torch.dtype,
+        progress: Callable[[float], None] = lambda share: None,
+    ) -> None:
+        self.shape = shape = Shape.of(config)
+        self.epsilon: float = config.rms_norm_eps
+        self.kernel, self.device, self.dtype = kernel, device, dtype
+
+        def read(keys: list[str], *size: int) -> Tensor:
+            if missing := [key for key in keys if key not in tensors]:
+                raise DraftraceError(f"{config.name_or_path} lacks the weight {missing[0]}.")
+            tensor = torch.cat([tensors[key] for key in keys]) if len(keys) > 1 else tensors[keys[0]]
+            if tensor.shape != size:
+                raise DraftraceError(f"{keys[0]} in {config.name_or_path} doesn't have its config's shape.")
+            return tensor.to(device)
+
+        def vector(keys: list[str], size: int, *, optional: bool = False) -> Any:
+            return None if optional and keys[0] not in tensors else read(keys, size).to(dtype)
+
+        def linear(prefix: str, name: str) -> Linear:
+            outputs, inputs = shape.linears[name]
+            weight = read([f"{prefix}{part}.weight" for part in FUSED[name]], outputs, inputs)
+            bias = vector([f"{prefix}{part}.bias" for part in FUSED[name]], outputs, optional=True)
+            return kernel(weight, bias, dtype)
+
+        self.layers: list[Layer] = []
+        for index in range(shape.depth):
+            prefix = f"model.layers.{index}."
+            layer = Layer(
+                linears={name: linear(prefix, name) for name in FUSED},
+                attention_norm=vector([prefix + "input_layernorm.weight"], shape.width),
+                mlp_norm=vector([prefix + "post_attention_layernorm.weight"], shape.width),
+                query_norm=vector([prefix + "self_attn.q_norm.weight"], shape.head_dim, optional=True),
+                key_norm=vector([prefix + "self_attn.k_norm.weight"], shape.head_dim, optional=True),
+            )
+            self.layers.append(layer)
+            progress((index + 1) / shape.depth)
+        self.norm: Tensor = vector(["model.norm.weight"], shape.width)
+        self.embedding = read(["model.embed_tokens.weight"], shape.vocabulary, shape.width)
+        tied = config.tie_word_embeddings and "lm_head.weight" not in tensors
+        head = self.embedding if tied else read(["lm_head.weight"], shape.vocabulary, shape.width)
+        self.head = kernel(head, None, dtype)
+        self.cos, self.sin = (table.to(device, dtype) for table in _rotation_tables(config, shape.head_dim))
+
+
+def _rotation_tables(config: Any, head_dim: int) -> tuple[Tensor, Tensor]:
+    """RoPE's [position, head_dim] tables, with the first half's sign folded into the sines."""
+    rope = config.rope_parameters
+    if rope["rope_type"] == "default":
+        frequencies, scale = 1 / rope["rope_theta"] ** (torch.arange(0, head_dim, 2).float() / head_dim), 1.0
+    else:
+        frequencies, scale = ROPE_INIT_FUNCTIONS[rope["rope_type"]](config)
+    angles = torch.arange(min(config.max_position_embeddings, MAX_POSITIONS))[:, None] * frequencies
+    cos, sin = angles.cos() * scale, angles.sin() * scale
+    return torch.cat([cos, cos], dim=1), torch.cat([-sin, sin], dim=1)
