@@ -17,6 +17,7 @@ from decoding.runtime.cpu.kernels import Linear, NativeLinear, choose_kernel
 from decoding.runtime.forward import attention, attention_bias, forward
 
 _TEACHER_TEMPERATURE = 0.5  # a draft is judged by its top token, so sharpen what it imitates
+_ANSWER_SHARE = 0.5  # of what a mask learns, the share that is the answer's own token
 _AFTER_A_MISTAKE = 0.3  # the weight of a mask that a race would discard unseen
 
 
@@ -73,7 +74,7 @@ class MaskOnlyStudent(nn.Module):
         return Muon(self.parameters(), learning_rate)
 
     def forward(self, answer: Answer, shares: list[float], generator: torch.Generator) -> Tensor:
-        """Each mask's cross-entropy to what the base predicts there when it sees the real text."""
+        """Each mask's cross-entropy to a mix of the answer's token and what the base predicts from the real text."""
         tokens, first = torch.tensor(answer.tokens), answer.prompt_length - 1
         teacher, cache = self._read(tokens, first)
         # A mask's guess counts only after the guesses before it were accepted, so train the
@@ -83,7 +84,9 @@ class MaskOnlyStudent(nn.Module):
         packing = pack(len(tokens), first, shares, generator, reachable)
         if len(packing.anchors) == len(tokens):
             return 0 * torch.stack([value.sum() for value in self.values]).sum()
-        wanted = (teacher / _TEACHER_TEMPERATURE).softmax(dim=1)[packing.positions[len(tokens) :] - first]
+        positions = packing.positions[len(tokens) :]
+        wanted = (1 - _ANSWER_SHARE) * (teacher / _TEACHER_TEMPERATURE).softmax(dim=1)[positions - first]
+        wanted[torch.arange(len(positions)), tokens[positions + 1]] += _ANSWER_SHARE
         logits = self._guess(packing, cache)
         checked = packing.checked(logits.argmax(dim=1).cpu(), tokens).to(logits.device)
         return F.cross_entropy(logits, wanted, reduction="none") @ torch.where(checked, 1.0, _AFTER_A_MISTAKE)
