@@ -8,8 +8,8 @@ from typing import Any
 
 from decoding.errors import DraftraceError
 from decoding.files import ASSETS
-from decoding.settings import NAMES
-from decoding.trace.format import Lane, Round, Span, Trace
+from decoding.trace.format import Trace
+from decoding.trace.records import Lane, Round, Span
 
 _PLAYER = ASSETS / "player"
 _THREADS = {"rounds": 1, "target": 2, "draft": 3}
@@ -62,7 +62,7 @@ def _lane_events(lane: Lane, pid: int) -> Iterator[dict[str, Any]]:
             "args": args,
         }
 
-    yield {"name": "process_name", "ph": "M", "pid": pid, "args": {"name": NAMES[lane.method]}}
+    yield {"name": "process_name", "ph": "M", "pid": pid, "args": {"name": lane.label}}
     for name, tid in _THREADS.items():
         yield {"name": "thread_name", "ph": "M", "pid": pid, "tid": tid, "args": {"name": name}}
     tokens = 0

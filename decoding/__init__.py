@@ -9,6 +9,7 @@ The names here are the public API. Everything in the submodules may change.
 from typing import TYPE_CHECKING, Any
 
 from decoding.errors import DraftraceError
+from decoding.methods.drafter import Drafter
 from decoding.settings import Settings
 from decoding.trace.format import Trace
 from decoding.version import __version__
@@ -16,7 +17,7 @@ from decoding.version import __version__
 if TYPE_CHECKING:
     from decoding.race.engine import load
 
-__all__ = ["DraftraceError", "Settings", "Trace", "__version__", "load"]
+__all__ = ["Drafter", "DraftraceError", "Settings", "Trace", "__version__", "load"]
 
 
 def __getattr__(name: str) -> Any:

@@ -17,7 +17,7 @@ ASSETS = _PACKAGE / "assets" if (_PACKAGE / "assets").is_dir() else _PACKAGE.par
 
 
 def home() -> Path:
-    """The folder for saved presets and the compiled kernel."""
+    """The folder for saved presets, unfinished jobs, measured pass costs and compiled kernels."""
     return Path(os.environ.get("DRAFTRACE_HOME") or Path.home() / ".draftrace")
 
 
@@ -52,13 +52,13 @@ def check_writable(path: Path, sources: Iterable[Path] = ()) -> None:
         raise DraftraceError(f"Can't write {path}: {parent} is not a writable folder.")
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
+def read_bytes(path: Path, limit: int | None = None) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            data = file.read(-1 if limit is None else limit + 1)
     except OSError as error:
         raise DraftraceError(f"Can't read {path}: {error.strerror or error}.") from error
-    if len(data) > limit:
+    if limit is not None and len(data) > limit:
         raise DraftraceError(f"{path} is larger than the limit of {limit // 2**20} MB.")
     return data
 

@@ -2,18 +2,21 @@
 
 MAX_PROMPT_CHARACTERS = 32_000
 MAX_PROMPT_TOKENS = 4096
+MAX_MESSAGES = 512
 MAX_NEW_TOKENS = 2048
 MAX_POSITIONS = MAX_PROMPT_TOKENS + MAX_NEW_TOKENS
+MAX_TOP_K = 2**24  # beyond any vocabulary
 
-MAX_K = 32  # tokens that one target pass checks: K, and CARD's path limit
+MAX_LANES = 8
+MAX_LANE_CHARACTERS = 200  # of a lane's specification, or a drafter's name
+MAX_K = 32  # guesses that one target pass checks
 MAX_TREE_WIDTH = 128
 MAX_TREE_RATIO = 16
 MAX_TREE_NODES = 2048  # width x (path limit + ratio)
 
-MAX_TRACE_BYTES = 64 * 2**20
 MAX_PROMPT_FILE_BYTES = 32 * 2**20
 MAX_JSON_DEPTH = 32
 MAX_REPEATS = 100
 
-# Cache slots per model: one prompt, every lane's answer, CARD's tree, and a pass in flight.
-ARENA_SLOTS = MAX_PROMPT_TOKENS + 4 * MAX_NEW_TOKENS + MAX_TREE_NODES + 512
+# The most cache slots that a model may grow to: one prompt, every lane's answer and tree, and a pass in flight.
+ARENA_SLOTS = MAX_PROMPT_TOKENS + MAX_LANES * (MAX_NEW_TOKENS + MAX_TREE_NODES + 2 * MAX_K) + 512

@@ -7,6 +7,14 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from decoding.errors import DraftraceError
 
 
+class OptionError(DraftraceError):
+    """If `option` isn't empty, the message starts with it."""
+
+    def __init__(self, message: str, option: str = "") -> None:
+        super().__init__(message)
+        self.option = option
+
+
 class Options(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -14,10 +22,10 @@ class Options(BaseModel):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise DraftraceError(explain(error)) from None
+            raise OptionError(explain(error), "".join(map(str, error.errors()[0]["loc"][:1]))) from None
 
     def replace(self, **changes: Any) -> Self:
-        return type(self)(**(self.model_dump() | changes))
+        return type(self)(**(dict(self) | changes))
 
 
 def explain(error: ValidationError) -> str:
@@ -30,7 +38,15 @@ def explain(error: ValidationError) -> str:
         return f"{where} is missing."
     if problem["type"] == "value_error":
         return f"{where}: {problem['ctx']['error']}." if where else f"{problem['ctx']['error']}."
-    complaint = problem["msg"].removeprefix("Input ")
+    complaint = _PLAIN_COMPLAINTS.get(problem["type"]) or problem["msg"].removeprefix("Input ")
     if not complaint.startswith("should"):
         return f"{where or 'It'} is wrong: {complaint}."
     return f"{where or 'It'} {complaint}, not {repr(problem['input'])[:60]}."
+
+
+_PLAIN_COMPLAINTS = {
+    "float_parsing": "should be a number, such as 0.8",
+    "int_parsing": "should be a whole number",
+    "int_from_float": "should be a whole number",
+    "bool_parsing": "should be true or false",
+}

@@ -3,14 +3,17 @@
 import torch
 
 from decoding import Settings, Trace
+from decoding.methods.machine import Machine
 from decoding.models.text import Labels
-from decoding.race.lanes import new_lane, run_race
+from decoding.race.lanes import Track, new_lanes, run_race
 from decoding.runtime.devices import CPU
 from decoding.runtime.runner import Runner
-from decoding.trace.format import Environment
+from decoding.trace.records import Environment
 from tests import tiny
 
 PROMPT = [10, 11, 12, 13, 14]
+CPU_LIKE = Machine({"target": {1: 100, 8: 125, 16: 240}, "draft": {1: 5, 8: 12}, "pard": {1: 5, 8: 12}})
+GPU_LIKE = Machine({"target": {1: 8, 32: 9}, "draft": {1: 2, 32: 2.2}, "pard": {1: 2, 32: 2.2}}, on_gpu=True)
 TOKENIZER = tiny.byte_tokenizer()
 
 
@@ -38,17 +41,18 @@ def counting(position):
     return 20 + position % 200
 
 
-def stream(target, draft, *, pard=None, prompt=PROMPT, **settings):
+def stream(target, draft, *, pard=None, prompt=PROMPT, machine=CPU_LIKE, **settings):
     """A race of bare runners, which stops at `tiny.END`."""
     settings, runners = Settings(**settings), {"target": target, "draft": draft, "pard": pard or draft}
+    track = Track(runners, machine, Labels(TOKENIZER), frozenset([tiny.END]))
     trace = Trace(
         prompt="",
         prompt_ids=prompt,
         settings=settings.model_dump(mode="json"),
         environment=Environment(created="", hardware="", models={}, versions={}, tuning="provisional"),
-        lanes=[new_lane(method, settings, runners) for method in settings.methods],
+        lanes=new_lanes(settings.plans, track),
     )
-    return run_race(trace, settings, runners, Labels(TOKENIZER), frozenset([tiny.END]))
+    return run_race(trace, settings, track)
 
 
 def race(target, draft, **settings):

@@ -12,11 +12,11 @@ from rich.text import Text
 
 from app.cli import output
 from app.cli.arguments import add_race_options, given, load_engine
+from decoding.conversation import read_conversation
 from decoding.files import check_writable
-from decoding.models.text import check_prompt
-from decoding.settings import NAMES, Settings
-from decoding.trace.format import Lane, Trace
-from decoding.trace.metrics import Summary
+from decoding.settings import Settings
+from decoding.trace.format import Trace
+from decoding.trace.records import Lane, Summary
 
 if TYPE_CHECKING:
     from decoding.race.lanes import Update
@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     settings = given(arguments, Settings)
-    check_prompt(arguments.prompt)
+    read_conversation(arguments.prompt, settings.get("system"))
     if arguments.out:
         check_writable(arguments.out)
     with output.progress_bar() as progress:
@@ -52,15 +52,13 @@ def _watch(updates: Generator["Update"]) -> Trace:
     handler = signal.signal(signal.SIGINT, lambda *_: interrupts.append(True))
     try:
         with output.bars() as bars, closing(updates):
-            tasks = {"status": bars.add_task("Starting", total=None)}
+            status, tasks = bars.add_task("Starting", total=None), {}
             for update in updates:
-                bars.update(tasks["status"], description=update.status)
+                bars.update(status, description=update.status)
                 if lane := update.lane:
-                    if lane.method not in tasks:
-                        tasks[lane.method] = bars.add_task(
-                            NAMES[lane.method], total=update.trace.settings["max_new_tokens"]
-                        )
-                    bars.update(tasks[lane.method], completed=len(lane.token_ids))
+                    if lane.id not in tasks:
+                        tasks[lane.id] = bars.add_task(lane.label, total=update.trace.settings["max_new_tokens"])
+                    bars.update(tasks[lane.id], completed=len(lane.token_ids))
                 bars.refresh()
                 if interrupts:
                     break
@@ -76,7 +74,7 @@ def _print_answers(trace: Trace) -> None:
             output.say(text + "\n")
         return
     for lane in trace.lanes:
-        console.rule(NAMES[lane.method], align="left", style="dim")
+        console.rule(lane.label, align="left", style="dim")
         console.print(_coloured(lane), end="\n\n")
     console.print(Text("  ").join(Text(state, style) for state, style in _STYLES.items()), end="\n\n")
 
@@ -94,7 +92,7 @@ def _coloured(lane: Lane) -> Text:
 def _print_summary(trace: Trace) -> None:
     rows = [
         [
-            NAMES[lane.method] + (f" ({trace.settings['card_schedule']})" if lane.method == "card" else ""),
+            lane.label + (" (overlapped)" if lane.overlap else ""),
             str(summary.tokens),
             f"{summary.tokens_per_second:.2f}",
             output.figure(summary.speedup, "{:.2f}×"),
@@ -108,7 +106,7 @@ def _print_summary(trace: Trace) -> None:
         if (summary := lane.summary)
     ]
     columns = [
-        "Method",
+        "Lane",
         "Tokens",
         "Tokens\n/s",
         "Speed\n-up",

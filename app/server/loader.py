@@ -87,7 +87,7 @@ class Loader:
         if self.loading or (engine := self._engine) is None:
             error = None if self.loading else self._error
             return {"state": "failed" if error else "loading", "text": error or self._activity, "share": self._share}
-        preset, defaults = engine.lineup.preset, engine.settings().model_dump(mode="json")
+        preset, defaults = engine.preset, engine.settings().model_dump(mode="json")
         if hosting.on_zero_gpu() and preset.tuning == "calibrated":  # only the GPU's worker knows the calibration
             tunable = ("speculative_", "pard_", "card_")
             defaults = {key: value for key, value in defaults.items() if not key.startswith(tunable)} | preset.settings
@@ -95,7 +95,7 @@ class Loader:
             "state": "ready",
             "preset": preset.name,
             "models": {role: checkpoint.name for role, checkpoint in engine.lineup.checkpoints.items()},
-            "missing": engine.lineup.missing,
+            "missing": engine.missing,
             "defaults": defaults,
         }
 

@@ -12,9 +12,10 @@ import spaces
 from app.server import feed
 from app.server.loader import Loader
 from app.space import hosting
-from decoding import DraftraceError, Settings
+from decoding import DraftraceError
+from decoding.conversation import read_conversation
 from decoding.errors import first_line
-from decoding.models.text import check_prompt
+from decoding.settings import setting_fields
 
 if TYPE_CHECKING:
     from decoding.race.lanes import Update
@@ -60,7 +61,7 @@ class Racer:
 
     def _run(self, prompt: str, settings: dict[str, Any] | None, view: View) -> Generator[str]:
         settings = check_settings(settings)
-        check_prompt(prompt)  # before any wait for the models
+        read_conversation(prompt)  # before any wait for the models
         for _ in self._loader.wait():
             yield feed.line(status="Waiting for the models to load")
         prompt_ids, resolved = self._loader.engine.check(prompt, **settings)
@@ -91,6 +92,6 @@ def check_settings(settings: Any) -> dict[str, Any]:
         return {}
     if not isinstance(settings, dict):
         raise DraftraceError('The settings must be an object, such as {"max_new_tokens": 64}.')
-    if unknown := [name for name in settings if name not in Settings.model_fields]:
+    if unknown := [name for name in settings if name not in setting_fields()]:
         raise DraftraceError(f"There is no setting called {unknown[0][:60]!r}.")
     return settings

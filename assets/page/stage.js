@@ -81,7 +81,7 @@ function receive(event) {
     player.begin(event.begin);
     enter("racing", "Racing");
   } else if (event.round) {
-    player.append(event.method, event.round, event.stop);
+    player.append(event.lane, event.round, event.stop);
   } else if (event.error || event.end) {
     end("");
     banner.show(event.error ?? "");

@@ -22,6 +22,7 @@ def write_answers(
     generator = torch.Generator(runner.device).manual_seed(seed)
     texts = [prompt.copy() for prompt in prompts]
     shared = list(os.path.commonprefix([prompt[:-1] for prompt in prompts]))  # noqa: RUF071
+    runner.reserve(sum(map(len, prompts)) + limit * len(prompts))
     with Context(runner) as context:
         while context.read(shared):
             pass

@@ -11,15 +11,17 @@ from accelerate import Accelerator
 from decoding.adapt.answers import Answer, write_answers
 from decoding.adapt.recipe import Recipe
 from decoding.bench.prompts import Prompt
+from decoding.conversation import read_conversation
 from decoding.errors import DraftraceError
 from decoding.files import write_text
-from decoding.limits import ARENA_SLOTS, MAX_POSITIONS
+from decoding.limits import MAX_POSITIONS
 from decoding.models.checkpoint import Checkpoint
 from decoding.models.loading import load_runner
 from decoding.models.text import encode_prompt
 from decoding.progress import Progress
 
 _BATCH = 48
+_BATCH_TOKENS = 14_847  # stored work is filed by batch, so a change here would spoil it
 
 
 def split(prompts: list[Prompt], recipe: Recipe) -> tuple[list[Prompt], list[Prompt]]:
@@ -54,11 +56,11 @@ def answer_prompts(
     progress: Progress,
 ) -> list[Answer]:
     """Each batch is one file in `folder`, so processes share the work and a restart skips what is done."""
-    encoded = [encode_prompt(writer.tokenizer, prompt.text, raw=recipe.raw) for prompt in prompts]
+    encoded = [encode_prompt(writer.tokenizer, read_conversation(prompt.text), raw=recipe.raw) for prompt in prompts]
     longest = max(map(len, encoded)) + recipe.answer_tokens
     if longest > (room := min(writer.context_length, draft.context_length, MAX_POSITIONS)):
         raise DraftraceError(f"The longest prompt and its answer take {longest} tokens; the models hold {room}.")
-    size = min(_BATCH, (ARENA_SLOTS - 1) // longest)
+    size = min(_BATCH, _BATCH_TOKENS // longest)
     paths = {start: folder / f"{start:07d}.json" for start in range(0, len(encoded), size)}
     own = list(paths)[accelerator.process_index :: accelerator.num_processes]
     if missing := [start for start in own if not paths[start].exists()]:

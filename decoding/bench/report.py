@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
-from decoding.settings import METHODS, Method
 from decoding.trace.format import Trace
-from decoding.trace.metrics import Summary, accepted_by_position, share
+from decoding.trace.metrics import accepted_by_position, share
+from decoding.trace.records import Summary
 
 _COLUMNS = (
     "tokens", "seconds", "tokens_per_second", "speedup", "target_passes", "tokens_per_pass",
@@ -28,13 +28,13 @@ class Run:
     prompt: str
     path: Path
     peak_memory_bytes: int
-    summaries: dict[Method, Summary]
-    accepted: dict[Method, list[list[bool]]]
+    summaries: dict[str, Summary]
+    accepted: dict[str, list[list[bool]]]
 
     @classmethod
     def of(cls, trace: Trace, number: int, repeat: int, category: str, path: Path) -> "Run":
-        summaries = {lane.method: lane.summary for lane in trace.lanes if lane.summary}
-        accepted = {lane.method: accepted_by_position(lane.rounds) for lane in trace.lanes}
+        summaries = {lane.id: lane.summary for lane in trace.lanes if lane.summary}
+        accepted = {lane.id: accepted_by_position(lane.rounds) for lane in trace.lanes}
         peak = trace.environment.peak_memory_bytes or 0
         return cls(number, repeat, category, trace.prompt, path, peak, summaries, accepted)
 
@@ -43,7 +43,7 @@ class Run:
 class Result:
     """One method over some runs. Rates are totals over totals; the spread is over single races."""
 
-    method: Method
+    method: str
     category: str | None  # None: every prompt
     races: int
     tokens_per_second: float
@@ -67,7 +67,7 @@ class Report:
     def results(self) -> list[Result]:
         """Each method over all prompts, then by category if there are several."""
         categories = sorted({run.category for run in self.runs})
-        methods = [method for method in METHODS if self.runs and method in self.runs[0].summaries]
+        methods = list(self.runs[0].summaries) if self.runs else []
         return [
             self._result(method, category)
             for category in [None, *categories * (len(categories) > 1)]
@@ -87,7 +87,7 @@ class Report:
                 writer.writerow([*lead, *figures, run.peak_memory_bytes, _inert(run.prompt)])
         return "\ufeff" + out.getvalue()
 
-    def _result(self, method: Method, category: str | None) -> Result:
+    def _result(self, method: str, category: str | None) -> Result:
         runs = [run for run in self.runs if category in (None, run.category)]
         lanes = [run.summaries[method] for run in runs]
         baselines = [run.summaries["baseline"] for run in runs if "baseline" in run.summaries]

@@ -26,7 +26,8 @@ from decoding.runtime.context import Context
 from decoding.runtime.devices import cores, use_threads
 from decoding.runtime.runner import Runner, Step
 from decoding.settings import Method, Settings
-from decoding.trace.format import Lane, Trace
+from decoding.trace.format import Trace
+from decoding.trace.records import Lane
 
 _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 17)
 _LENGTHS = (1, 2, 3, 4, 5, 6, 7, 8, 11, 12, 16)

@@ -1,17 +1,23 @@
-"""The decoding methods. Each is an endless generator of rounds; the race stops it."""
+"""The decoding methods. Each is one file and one line here."""
 
-from collections.abc import Callable, Generator
+from decoding.methods.baseline import Baseline
+from decoding.methods.card import Card
+from decoding.methods.lookup import Lookup
+from decoding.methods.method import Method
+from decoding.methods.pard import Pard
+from decoding.methods.speculative import Speculative
 
-from decoding.methods.baseline import baseline
-from decoding.methods.card import card
-from decoding.methods.decoder import Decoder, Verdict
-from decoding.methods.pard import pard
-from decoding.methods.speculative import speculative
-from decoding.settings import Method
+METHODS: dict[str, type[Method]] = {}
 
-ROUNDS: dict[Method, Callable[[Decoder], Generator[Verdict]]] = {
-    "baseline": baseline,
-    "speculative": speculative,
-    "pard": pard,
-    "card": card,
-}
+
+def register(method: type[Method]) -> type[Method]:
+    """Make a method known to races, benchmarks, `tune` and the page."""
+    METHODS[method.name] = method
+    return method
+
+
+register(Baseline)
+register(Speculative)
+register(Pard)
+register(Card)
+register(Lookup)

@@ -1,12 +1,24 @@
 """Plain decoding: one target pass, one token."""
 
 from collections.abc import Generator
+from typing import TYPE_CHECKING
 
-from decoding.methods.decoder import Decoder, Verdict
+from decoding.methods.guesses import Outcome
+from decoding.methods.method import Method, Passes
+
+if TYPE_CHECKING:
+    from decoding.methods.decoder import Decoder
 
 
-def baseline(decoder: Decoder) -> Generator[Verdict]:
-    while True:
-        verdict = decoder.verify([])
-        decoder.text += verdict.tokens
-        yield verdict
+class Baseline(Method):
+    name, label, title = "baseline", "Baseline", "Plain decoding"
+    about = "The large model alone: one pass for each token."
+    view, colour, default, baseline = "none", 0, True, True
+
+    def rounds(self, decoder: "Decoder") -> Generator[Outcome]:
+        while True:
+            yield decoder.verify([])
+
+    @property
+    def passes(self) -> Passes:
+        return Passes(checked=1)

@@ -1,24 +1,56 @@
 """Speculative decoding (Leviathan et al., arXiv 2211.17192): K draft passes, then one target pass."""
 
 from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
 
-from decoding.methods.decoder import Decoder, Verdict, confident
-from decoding.runtime.sampling import Choice
+from pydantic import Field
+
+from decoding.methods.guesses import Outcome, chain, confident
+from decoding.methods.machine import Machine
+from decoding.methods.method import CONFIDENCES, LENGTHS, Confidence, Length, Method, Passes, Role, best_length
+
+if TYPE_CHECKING:
+    from decoding.methods.decoder import Decoder
+    from decoding.runtime.sampling import Choice
 
 
-def speculative(decoder: Decoder) -> Generator[Verdict]:
-    draft, text, settings = decoder.draft, decoder.text, decoder.settings
-    while True:
-        guesses: list[Choice] = []
-        for passes in range(1, min(settings.speculative_k, decoder.room) + 1):
-            path = [guess.token for guess in guesses]
-            logits = draft.run((text + path)[len(draft) :], rows=1)  # [1, vocabulary]
-            guesses += decoder.draft_sampler.pick(logits, text, [path])
-            guesses = confident(guesses, settings.speculative_confidence)
-            if len(guesses) < passes:
-                break
+class Speculative(Method):
+    name, label, title = "speculative", "Speculative", "Classic speculative decoding"
+    about = "A small model guesses tokens one by one; the large model checks them all at once."
+    view, colour, default = "chain", 3, True
+    # Confidence comes first: without it a draft would be shortened until a cut-off had nothing left to save.
+    tunable = {"confidence": CONFIDENCES, "k": LENGTHS}
 
-        verdict = decoder.verify(guesses)
-        draft.truncate(len(text) + verdict.accepted)
-        text += verdict.tokens
-        yield verdict
+    k: Length = Field(4, title="Guesses a round", description="Tokens drafted in a round, one pass each.")
+    confidence: Confidence = Field(
+        0, title="Confidence cut-off", description="End a draft that is less likely than this; 0 never does."
+    )
+
+    def rounds(self, decoder: "Decoder") -> Generator[Outcome]:
+        draft, text = decoder.draft, decoder.text
+        while True:
+            choices: list[Choice] = []
+            for passes in range(1, min(self.k, decoder.room) + 1):
+                path = [choice.token for choice in choices]
+                logits = draft.run((text + path)[len(draft) :], rows=1)  # [1, vocabulary]
+                choices = confident(choices + decoder.draft_sampler.pick(logits, text, [path]), self.confidence)
+                if len(choices) < passes:
+                    break
+
+            outcome = decoder.verify(chain(choices))
+            draft.truncate(len(text) + len(outcome.accepted))
+            yield outcome
+
+    @property
+    def drafts_with(self) -> Role:
+        return "draft"
+
+    @property
+    def passes(self) -> Passes:
+        return Passes(checked=self.k + 1, drafted=2, draft_passes=self.k, held=self.k)
+
+    @classmethod
+    def suggest(cls, machine: Machine) -> dict[str, Any]:
+        if "draft" not in machine.costs:
+            return {}
+        return {"k": best_length(machine, lambda k: k * machine.seconds("draft", 1))}

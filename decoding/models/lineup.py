@@ -16,7 +16,6 @@ from decoding.runtime import devices
 from decoding.runtime.adapter import Adapter
 from decoding.runtime.runner import Runner
 from decoding.runtime.weights import is_tuned_layout
-from decoding.settings import Method
 
 
 @dataclass(frozen=True)
@@ -46,22 +45,15 @@ class Lineup:
             compatibility.check_adapter(Adapter.load(adapter_path), checkpoints["draft"])
         return cls(preset, checkpoints, adapter_path)
 
-    @property
-    def missing(self) -> dict[Method, str]:
-        """The methods that lack a draft, and what would give them one."""
-        missing: dict[Method, str] = {}
+    def cure(self, role: str) -> str:
+        """What a lane needs when this role has no model, and how to get it."""
+        if role == "draft":
+            return "it needs a draft model."
         draft = self.checkpoints.get("draft")
-        if draft is None:
-            missing["speculative"] = "Speculative is left out: it needs a draft model."
-            missing["card"] = "CARD is left out: it needs a draft model."
-        if "pard" not in self.checkpoints and not self.adapter_path:
-            adapter = draft is None or is_tuned_layout(draft.config)
-            out = ["--out", "pard.safetensors"] if adapter else ["--full", "--out", "pard-draft"]
-            command = shlex.join(
-                ["draftrace", "adapt", "PROMPT_FILE", "--draft", draft.name if draft else "DRAFT", *out]
-            )
-            missing["pard"] = f"PARD is left out: it needs a draft with mask slots. Train one with: {command}"
-        return missing
+        adapter = draft is None or is_tuned_layout(draft.config)
+        out = ["--out", "pard.safetensors"] if adapter else ["--full", "--out", "pard-draft"]
+        command = shlex.join(["draftrace", "adapt", "PROMPT_FILE", "--draft", draft.name if draft else "DRAFT", *out])
+        return f"it needs a draft with mask slots. Train one with: {command}"
 
     def load(self, progress: Progress) -> dict[str, Runner]:
         places, spread = self._place()

@@ -1,15 +1,16 @@
 """From a checkpoint to the best runner for it on a device."""
 
 import torch
+from transformers import AutoModelForCausalLM
 
-from decoding.limits import ARENA_SLOTS
-from decoding.models.checkpoint import Checkpoint
+from decoding.errors import DraftraceError
+from decoding.models.checkpoint import Checkpoint, reading
 from decoding.progress import Progress, silent
 from decoding.runtime.adapter import Adapter
 from decoding.runtime.cpu.kernels import Linear, NativeLinear, choose_kernel
 from decoding.runtime.cpu.native import NativeRunner
 from decoding.runtime.cuda.graphs import GraphRunner
-from decoding.runtime.devices import compute_dtype
+from decoding.runtime.devices import compute_dtype, on_zero_gpu
 from decoding.runtime.general import GeneralRunner
 from decoding.runtime.runner import Runner
 from decoding.runtime.torch_runner import TorchRunner
@@ -30,7 +31,7 @@ def load_runner(
     progress(f"Loading {checkpoint.name}", 0, 1)
     runner: Runner
     if spread or not is_tuned_layout(checkpoint.config):
-        runner = GeneralRunner.load(checkpoint, device, spread=spread)
+        runner = _load_general(checkpoint, device, spread=spread)
     else:
         weights = load_weights(checkpoint, device, progress=progress)
         if device.type == "cuda":
@@ -40,6 +41,25 @@ def load_runner(
     if adapter is None:
         runner.mask_token = getattr(checkpoint.config, "pard_token", None)
     progress(f"Loading {checkpoint.name}", 1, 1)
+    return runner
+
+
+def _load_general(checkpoint: Checkpoint, device: torch.device, *, spread: bool) -> GeneralRunner:
+    with reading(checkpoint.name):
+        model, report = AutoModelForCausalLM.from_pretrained(
+            checkpoint.folder,
+            dtype=compute_dtype(device),
+            device_map="auto" if spread else None,
+            trust_remote_code=False,
+            use_safetensors=True,
+            output_loading_info=True,
+        )
+    if report["missing_keys"]:
+        raise DraftraceError(f"{checkpoint.name} lacks the weight {min(report['missing_keys'])}.")
+    model.config.name_or_path = checkpoint.name
+    runner = GeneralRunner(model if spread else model.to(device))
+    if not on_zero_gpu():  # there the check waits for the first race, which has the GPU
+        list(runner.prepare(1, 1))
     return runner
 
 
@@ -62,8 +82,7 @@ def memory_needed(checkpoint: Checkpoint, device: torch.device) -> int:
     if not is_tuned_layout(checkpoint.config):
         return int(checkpoint.parameters * size * 1.15)
     shape = Shape.of(config)
-    # A GPU holds the whole arena from the start; a CPU only the pages that a race touches.
-    slots = ARENA_SLOTS if device.type == "cuda" else 1024
+    slots = 4096 if device.type == "cuda" else 1024  # the cache of a usual race; it grows for a longer one
     cache = slots * shape.depth * 2 * shape.kv_heads * shape.head_dim * size
     if device.type == "cpu" and choose_kernel(config.dtype or torch.float32) is not Linear:
         size = 2

@@ -25,6 +25,7 @@ class Preset(Options):
     memory_gb: float = 0
     gated: bool = False
     tuning: Literal["tuned", "provisional", "calibrated"] = "calibrated"
+    tuned_on: Literal["cpu", "cuda"] | None = None  # on any other device, the methods' settings are calibrated
     settings: dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("settings")
@@ -32,6 +33,13 @@ class Preset(Options):
     def _valid_settings(cls, settings: dict[str, Any]) -> dict[str, Any]:
         Settings(**settings)
         return settings
+
+    def on(self, device: str) -> "Preset":
+        """This preset as it applies to a kind of device."""
+        if self.tuned_on in (None, device):
+            return self
+        shared = {name: value for name, value in self.settings.items() if name in Settings.model_fields}
+        return self.replace(tuning="calibrated", tuned_on=None, settings=shared)
 
 
 def preset_names() -> list[str]:

@@ -3,33 +3,41 @@
 from collections.abc import Sequence
 from typing import Any
 
-from decoding import limits
+from decoding.conversation import Message
 from decoding.errors import DraftraceError, first_line
 
 _CONTEXT = 4  # tokens decoded before a piece: enough for its leading space and its first bytes
 _UNFINISHED = "\ufffd"
 
 
-def check_prompt(prompt: str) -> None:
-    """The checks that need no tokenizer, so that they can come before loading."""
-    if not isinstance(prompt, str) or not prompt.strip():
-        raise DraftraceError("The prompt is empty. Write something for the models to answer.")
-    if len(prompt) > limits.MAX_PROMPT_CHARACTERS:
-        raise DraftraceError(f"The prompt has {len(prompt)} characters; the limit is {limits.MAX_PROMPT_CHARACTERS}.")
-    if any("\ud800" <= character <= "\udfff" for character in prompt):
-        raise DraftraceError("The prompt is not valid Unicode text.")
-
-
-def encode_prompt(tokenizer: Any, prompt: str, *, raw: bool) -> list[int]:
-    """The prompt as one user turn, or as plain text when `raw` or without a chat template."""
+def encode_prompt(tokenizer: Any, messages: Sequence[Message], *, raw: bool) -> list[int]:
+    """The conversation through the chat template. A lone message is plain text when `raw` or without a template."""
     if raw or not tokenizer.chat_template:
-        return list(tokenizer(prompt, verbose=False)["input_ids"])
-    turn = [{"role": "user", "content": prompt}]
-    try:
-        text = tokenizer.apply_chat_template(turn, add_generation_prompt=True, enable_thinking=False, tokenize=False)
-    except Exception as error:  # a template is a program of the model's, and raises what it likes
-        raise DraftraceError(f"The model's chat template failed ({first_line(error)}); try a raw prompt.") from error
+        if len(messages) > 1:
+            cause = "A raw prompt skips the chat template" if raw else "This model has no chat template"
+            raise DraftraceError(f"{cause}, so it can't take a system prompt or a conversation.")
+        return list(tokenizer(messages[0].content, verbose=False)["input_ids"])
+    text = _render(tokenizer, messages)
+    for role in dict.fromkeys(message.role for message in messages if message.role != "user"):
+        changed = [Message(role, f"{old.content}?") if old.role == role else old for old in messages]
+        if _render(tokenizer, changed) == text:
+            raise DraftraceError(f"The model's chat template drops {role} messages. Put that text in a user message.")
     return list(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+
+def _render(tokenizer: Any, messages: Sequence[Message]) -> str:
+    turns = [message._asdict() for message in messages]
+    try:
+        return str(
+            tokenizer.apply_chat_template(turns, add_generation_prompt=True, enable_thinking=False, tokenize=False)
+        )
+    except Exception as error:  # a template is a program of the model's, and raises what it likes
+        if len(messages) == 1:
+            problem = f"The model's chat template failed ({first_line(error)}); try a raw prompt."
+        else:
+            roles = ", ".join(dict.fromkeys(message.role for message in messages))
+            problem = f"The model's chat template rejects this conversation of {roles} messages: {first_line(error)}"
+        raise DraftraceError(problem) from error
 
 
 def _decode(tokenizer: Any, ids: list[int]) -> str:

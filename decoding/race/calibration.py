@@ -1,23 +1,57 @@
-"""What passes cost on this machine, and the settings that follow from that alone."""
+"""What passes cost on this machine. They are measured once and kept, so that settings don't drift between races."""
 
+import contextlib
+import dataclasses
+import hashlib
+import json
 import math
-from collections.abc import Iterator
+from collections.abc import Generator
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
+from decoding.errors import DraftraceError
+from decoding.files import home, write_text
+from decoding.methods import METHODS
+from decoding.methods.machine import Costs, Machine
 from decoding.runtime.context import Context
-from decoding.runtime.devices import synchronize
+from decoding.runtime.devices import cores, synchronize
+from decoding.runtime.overlap import Overlap
 from decoding.runtime.runner import Runner
 
-Costs = dict[int, float]  # seconds per pass, by its token count
+_CPU_SIZES = (1, 2, 4, 6, 8, 9, 12, 16)
+_GPU_SIZES = (1, 2, 4, 8, 9, 13, 16, 17, 32)
+_REPEATS = 3
+_STORED = TypeAdapter(Machine)
 
-CALIBRATION_SIZES = (1, 2, 4, 6, 9, 13)
 
-# Typical of a small draft from the target's family. `draftrace tune` measures the real pair.
-_ACCEPTANCE = 0.75
-_MASK_ACCEPTANCE = 0.6
+def unmeasured(runners: dict[str, Runner]) -> Machine:
+    target, draft = runners["target"], runners.get("draft")
+    dedicated = draft is not None and draft.device not in target.devices
+    return Machine(on_gpu=target.device.type == "cuda", cores=cores(), dedicated=dedicated)
+
+
+def measure(runners: dict[str, Runner], longest: int) -> Generator[None, None, Machine]:
+    """Time each role's passes of up to `longest` tokens, yielding between them."""
+    machine = unmeasured(runners)
+    sizes = [size for size in (_GPU_SIZES if machine.on_gpu else _CPU_SIZES) if size <= longest]
+    costs: dict[str, Costs] = {}
+    for role, runner in runners.items():
+        yield from runner.prepare(sizes[-1], sizes[-1])
+        costs[role] = dict.fromkeys(sizes, math.inf)
+        for size in sizes * _REPEATS:  # in turn, so that a slow spell can't make one size look dear
+            with Context(runner) as context:
+                seconds = time_pass(context, size, 1, masks=size // 2 if role == "pard" else 0)
+            costs[role][size] = min(costs[role][size], seconds)
+            yield
+        # A larger pass can do a smaller one's work, so anything else is noise.
+        costs[role] = {size: round(min(costs[role][s] for s in sizes if s >= size), 7) for size in sizes}
+    machine = dataclasses.replace(machine, costs=costs)
+    if machine.on_gpu and "draft" in runners and not machine.dedicated:
+        machine = dataclasses.replace(machine, sharing=measure_sharing(runners["target"], runners["draft"], machine))
+    return machine
 
 
 def time_pass(context: Context, tokens: int, repeats: int, *, masks: int = 0) -> float:
@@ -32,36 +66,45 @@ def time_pass(context: Context, tokens: int, repeats: int, *, masks: int = 0) ->
     return best
 
 
-def measure_costs(runners: dict[str, Runner], costs: dict[str, Costs], longest: int) -> Iterator[None]:
-    """Fill `costs` for each role, yielding between passes."""
-    for role, runner in runners.items():
-        for size in (size for size in CALIBRATION_SIZES if size <= longest):
-            with Context(runner) as context:
-                costs.setdefault(role, {})[size] = time_pass(context, size, 2, masks=size - 1 if role == "pard" else 0)
-            yield
+def measure_sharing(target: Runner, draft: Runner, machine: Machine) -> float:
+    """How long a target pass and about as much drafting take at once, over how long they take in turn."""
+    passes = min(8, max(1, round(machine.seconds("target", 4) / machine.seconds("draft", 4))))
+    best = math.inf
+    with Overlap(target, draft, 1) as overlap, Context(target) as checking, Context(draft) as drafting:
+
+        def draft_passes() -> None:
+            time_pass(drafting, 4, passes)
+
+        for _ in range(_REPEATS):
+            began = perf_counter()
+            with overlap.drafting(draft_passes):
+                time_pass(checking, 4, 1)
+            best = min(best, perf_counter() - began)
+    return round(best / (machine.seconds("target", 4) + passes * machine.seconds("draft", 4)), 3)
 
 
-def cost(costs: Costs, tokens: int) -> float:
-    """Interpolated between the measured sizes, and in proportion beyond them."""
-    largest = max(costs)
-    return float(np.interp(tokens, list(costs), list(costs.values()))) * max(1, tokens / largest)
+def suggest_settings(machine: Machine) -> dict[str, Any]:
+    """Every method's suggested options, under their flat names."""
+    methods = METHODS.values() if machine.costs else ()
+    return {f"{method.name}_{option}": value for method in methods for option, value in method.suggest(machine).items()}
 
 
-def suggest_settings(costs: dict[str, Costs], *, dedicated: bool) -> dict[str, Any]:
-    """The draft lengths that deliver most tokens per second at a typical acceptance."""
-    lengths = range(1, max(CALIBRATION_SIZES))
-    settings: dict[str, Any] = {}
+def costs_path(identity: dict[str, Any]) -> Path:
+    """Where the costs of these models on this hardware are kept."""
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:16]
+    return home() / "costs" / f"{digest}.json"
 
-    def rate(k: int, later_acceptance: float, drafting: float) -> float:
-        delivered = 1 + sum(_ACCEPTANCE * later_acceptance**position for position in range(k))
-        return delivered / (drafting + cost(costs["target"], k + 1))
 
-    if "draft" in costs:
-        draft = cost(costs["draft"], 1)
-        k = max(lengths, key=lambda k: rate(k, _ACCEPTANCE, k * draft))
-        settings |= {"speculative_k": k, "card_path_limit": k, "card_schedule": "overlapped" if dedicated else "turns"}
-        settings["card_ratio"] = min(8, max(2, round(cost(costs["target"], k + 1) / cost(costs["draft"], 4))))
-        settings["card_width"] = max(width for width in lengths if cost(costs["draft"], width) <= 1.25 * draft)
-    if "pard" in costs:
-        settings["pard_k"] = max(lengths, key=lambda k: rate(k, _MASK_ACCEPTANCE, cost(costs["pard"], k + 2)))
-    return settings
+def recall(path: Path, roles: set[str]) -> Machine | None:
+    """The kept costs. They are only a cache, so a missing or damaged file means measuring again."""
+    try:
+        machine = _STORED.validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return None
+    whole = set(machine.costs) == roles and all(costs and min(costs.values()) > 0 for costs in machine.costs.values())
+    return machine if whole else None
+
+
+def keep(path: Path, machine: Machine) -> None:
+    with contextlib.suppress(DraftraceError):  # a read-only home costs a measurement at each start, and no more
+        write_text(path, _STORED.dump_json(machine).decode())

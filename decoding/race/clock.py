@@ -10,7 +10,7 @@ import torch
 
 from decoding.runtime.context import Timer
 from decoding.runtime.devices import synchronize
-from decoding.trace.format import Span
+from decoding.trace.records import Span
 
 Role = Literal["target", "draft"]
 

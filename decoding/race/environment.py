@@ -2,19 +2,28 @@
 
 import platform
 from datetime import UTC, datetime
+from typing import Any
 
 import torch
 import transformers
 
+from decoding.methods.machine import Machine
 from decoding.models.lineup import Lineup
-from decoding.race.calibration import Costs
+from decoding.models.presets import Preset
 from decoding.runtime import devices
 from decoding.runtime.runner import Runner
-from decoding.trace.format import Environment, Model
+from decoding.trace.records import Environment, Model
 from decoding.version import __version__
 
 
-def describe_environment(lineup: Lineup, runners: dict[str, Runner], costs: dict[str, Costs]) -> Environment:
+def identity(lineup: Lineup, runners: dict[str, Runner]) -> dict[str, Any]:
+    """All that the cost of a pass depends on."""
+    environment = describe_environment(lineup, lineup.preset, runners, Machine())
+    sizes = {role: checkpoint.parameters for role, checkpoint in lineup.checkpoints.items()}
+    return environment.model_dump(include={"hardware", "models", "versions"}) | {"sizes": sizes}
+
+
+def describe_environment(lineup: Lineup, preset: Preset, runners: dict[str, Runner], machine: Machine) -> Environment:
     models = {}
     for role in ("target", "draft", "pard"):
         if runner := runners.get(role):
@@ -32,7 +41,7 @@ def describe_environment(lineup: Lineup, runners: dict[str, Runner], costs: dict
     )
     return Environment(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
-        preset=lineup.preset.name,
+        preset=preset.name,
         hardware=" + ".join(map(devices.describe, used)),
         models=models,
         versions={
@@ -41,8 +50,8 @@ def describe_environment(lineup: Lineup, runners: dict[str, Runner], costs: dict
             "torch": str(torch.__version__),
             "transformers": transformers.__version__,
         },
-        tuning=lineup.preset.tuning,
-        calibration={role: {str(size): round(value, 6) for size, value in row.items()} for role, row in costs.items()}
+        tuning=preset.tuning,
+        calibration={role: {str(size): value for size, value in row.items()} for role, row in machine.costs.items()}
         or None,
         notes=list(dict.fromkeys(note for runner in runners.values() for note in runner.notes)),
     )

@@ -70,13 +70,15 @@ class Context:
             self.run(piece, rows=0)
         return len(tokens) - len(self)
 
-    def keep(self, entries: Sequence[int]) -> None:
-        """Keep these entries, in ascending order and with all their ancestors; drop the rest."""
-        renumbered = {-1: -1} | {entry: index for index, entry in enumerate(entries)}
-        self._parents = [renumbered[self._parents[entry]] for entry in entries]
-        self._positions = [self._positions[entry] for entry in entries]
-        self.runner.arena.release(np.delete(self._slots, list(entries)))
-        self._slots = self._slots[list(entries)]
+    def keep(self, length: int, entries: Sequence[int]) -> None:
+        """Keep the first `length` entries and these later ones, in ascending order and with all their ancestors."""
+        renumbered = {entry: index for index, entry in enumerate(entries, length)}
+        self._parents[length:] = [renumbered.get(self._parents[entry], self._parents[entry]) for entry in entries]
+        self._positions[length:] = [self._positions[entry] for entry in entries]
+        kept = np.arange(len(self._slots)) < length
+        kept[list(entries)] = True
+        self.runner.arena.release(self._slots[~kept])
+        self._slots = self._slots[kept]
 
     def truncate(self, length: int) -> None:
         """Keep at most the first `length` entries."""

@@ -5,28 +5,29 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
-from transformers import AutoModelForCausalLM, DynamicCache
+from transformers import DynamicCache
 
 from decoding.errors import DraftraceError, first_line
-from decoding.limits import ARENA_SLOTS
-from decoding.models.checkpoint import Checkpoint, reading
 from decoding.runtime.context import Context
-from decoding.runtime.devices import compute_dtype, on_zero_gpu, use_threads
+from decoding.runtime.devices import use_threads
 from decoding.runtime.runner import Runner, Step, agree
 
 
 class _ArenaCache(DynamicCache):  # type: ignore[misc]
     """Shows a model the slots of one step as if they were its whole cache."""
 
-    def __init__(self, store: dict[int, list[Tensor]], step: Step) -> None:
+    def __init__(self, store: dict[int, list[Tensor]], step: Step, slots: int) -> None:
         super().__init__()
-        self._store, self._step = store, step
+        self._store, self._step, self._slots = store, step, slots
 
     def update(self, keys: Tensor, values: Tensor, layer_idx: int, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
         new = keys, values  # [1, heads, n, d]
         if layer_idx not in self._store:
-            self._store[layer_idx] = [x.new_empty(1, x.shape[1], ARENA_SLOTS, x.shape[3]) for x in new]
+            self._store[layer_idx] = [x[:, :, :0] for x in new]
+        if (missing := self._slots - self._store[layer_idx][0].shape[2]) > 0:
+            self._store[layer_idx] = [F.pad(x, (0, 0, 0, missing)) for x in self._store[layer_idx]]
         reads = torch.from_numpy(self._step.reads).to(keys.device)
         writes = reads[-keys.shape[2] :]
         stored = zip(self._store[layer_idx], new, strict=True)
@@ -46,25 +47,6 @@ class GeneralRunner(Runner):
         self._trims_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
         self._checked = False
 
-    @classmethod
-    def load(cls, checkpoint: Checkpoint, device: torch.device, *, spread: bool) -> "GeneralRunner":
-        with reading(checkpoint.name):
-            model, report = AutoModelForCausalLM.from_pretrained(
-                checkpoint.folder,
-                dtype=compute_dtype(device),
-                device_map="auto" if spread else None,
-                trust_remote_code=False,
-                use_safetensors=True,
-                output_loading_info=True,
-            )
-        if report["missing_keys"]:
-            raise DraftraceError(f"{checkpoint.name} lacks the weight {min(report['missing_keys'])}.")
-        model.config.name_or_path = checkpoint.name
-        runner = cls(model if spread else model.to(device))
-        if not on_zero_gpu():  # there the check waits for the first race, which has the GPU
-            list(runner.prepare(1, 1))
-        return runner
-
     @torch.no_grad()
     def run(self, step: Step) -> Tensor:
         use_threads(self.cores)
@@ -74,11 +56,17 @@ class GeneralRunner(Runner):
             input_ids=torch.from_numpy(step.tokens)[None].to(self.device),
             position_ids=positions[None].to(self.device),
             attention_mask=attention_masks(self.model, visible, positions, read_positions),
-            cache=_ArenaCache(self._store, step),
+            cache=_ArenaCache(self._store, step, self.arena.capacity),
             use_cache=True,
             **({"logits_to_keep": max(step.rows, 1)} if self._trims_logits else {}),
         ).logits[0]
         return logits[len(logits) - step.rows :].to(self.device, torch.float32)
+
+    def reserve(self, slots: int) -> None:
+        super().reserve(slots)
+        if self._store and next(iter(self._store.values()))[0].shape[2] < self.arena.capacity:
+            with Context(self) as context:
+                context.run([0], rows=0)  # each layer's cache grows during a pass
 
     def prepare(self, tokens: int, entries: int) -> Iterator[None]:
         """Refuse a model that ignores masks or positions: it would be wrong without a sign."""

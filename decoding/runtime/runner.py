@@ -16,6 +16,7 @@ from decoding.runtime.devices import cores
 Indices = NDArray[np.int64]
 
 SCRATCH_SLOT = 0  # never leased: padding rows write and read here
+_GROWTH = 1024  # an arena grows by multiples of this many slots
 
 
 @dataclass(frozen=True)
@@ -39,17 +40,28 @@ class Arena:
     """Leases cache slots. They are counted, so lanes share a prompt's slots without copying."""
 
     def __init__(self) -> None:
-        self._holders = np.zeros(ARENA_SLOTS, dtype=np.int32)
+        self._holders = np.zeros(_GROWTH, dtype=np.int32)
         self._holders[SCRATCH_SLOT] = 1
 
     @property
     def leased(self) -> int:
         return int(np.count_nonzero(self._holders)) - 1
 
-    def lease(self, count: int) -> Indices:
-        slots = np.flatnonzero(self._holders == 0)[:count]  # lowest first: the rest stays untouched
-        if len(slots) < count:
+    @property
+    def capacity(self) -> int:
+        """A runner's cache must hold this many slots by its next pass."""
+        return len(self._holders)
+
+    def reserve(self, count: int) -> None:
+        """Grow until `count` slots are free."""
+        if (needed := self.leased + 1 + count) > ARENA_SLOTS:
             raise DraftraceError("The model's cache is full. Close the races that are still open.")
+        if needed > self.capacity:
+            self._holders = np.pad(self._holders, (0, -(-needed // _GROWTH) * _GROWTH - self.capacity))
+
+    def lease(self, count: int) -> Indices:
+        self.reserve(count)
+        slots = np.flatnonzero(self._holders == 0)[:count]  # lowest first: the rest stays untouched
         self._holders[slots] = 1
         return slots
 
@@ -75,6 +87,14 @@ class Runner(ABC):
     @abstractmethod
     def run(self, step: Step) -> Tensor:
         """Write the step's tokens into their slots; return fp32 logits [step.rows, vocabulary]."""
+
+    def reserve(self, slots: int) -> None:
+        """Make room for this many more cache entries now, so that no lane's clock pays for growing."""
+        self.arena.reserve(slots)
+
+    def int8(self) -> "Runner":
+        """This model with int8 weights, for drafting; itself where no kernel runs those. Always the same object."""
+        return self
 
     def prepare(self, tokens: int, entries: int) -> Iterator[None]:
         """Get ready for passes of up to this size, yielding between slow steps."""

@@ -8,7 +8,7 @@ and a draft that ranks with the same noise tends to guess the target's sample.
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -16,7 +16,37 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from decoding.errors import DraftraceError
-from decoding.settings import Settings
+
+_WHOLE_ROWS = 6  # a wider ranking keeps only sketches, so that a tree's memory follows its nodes
+_SKETCH_TOKENS = 32
+
+
+class Sampling(Protocol):
+    """The settings that decide a pick."""
+
+    @property
+    def temperature(self) -> float: ...
+    @property
+    def top_k(self) -> int: ...
+    @property
+    def top_p(self) -> float: ...
+    @property
+    def repetition_penalty(self) -> float: ...
+    @property
+    def seed(self) -> int | None: ...
+
+
+class Sketch(NamedTuple):
+    """The likeliest tokens of a row of logits."""
+
+    tokens: Tensor
+    log_ps: Tensor
+    vocabulary: int
+
+    def whole(self) -> Tensor:
+        """A row of logits in which the other tokens share the remaining probability evenly."""
+        rest = (1 - self.log_ps.exp().sum()).clamp(min=0) / max(1, self.vocabulary - len(self.tokens))
+        return rest.log().repeat(self.vocabulary).scatter(0, self.tokens, self.log_ps)
 
 
 class Choice(NamedTuple):
@@ -24,14 +54,14 @@ class Choice(NamedTuple):
 
     token: int
     log_p: float  # log_softmax(scores)[token]: the model's confidence, given the noise
-    logits: Tensor  # [vocabulary], after penalty, temperature and filters
-    scores: Tensor  # [vocabulary], those plus the noise
+    logits: Tensor | Sketch  # [vocabulary], after penalty, temperature and filters
+    scores: Tensor | None  # [vocabulary], those plus the noise; None if there is none, or beside a sketch
 
 
 class Sampler:
     """One per model and lane, so that threads and CUDA streams share nothing."""
 
-    def __init__(self, settings: Settings, vocabulary: int, prompt_length: int) -> None:
+    def __init__(self, settings: Sampling, vocabulary: int, prompt_length: int) -> None:
         self._settings, self._vocabulary, self._prompt_length = settings, vocabulary, prompt_length
         self._noises: dict[int, Tensor] = {}
 
@@ -40,9 +70,12 @@ class Sampler:
         return [choices[0] for choices in self.rank(logits, text, paths, 1)]
 
     def rank(
-        self, logits: Tensor, text: Sequence[int], paths: Sequence[Sequence[int]], count: int
+        self, logits: Tensor, text: Sequence[int], paths: Sequence[Sequence[int]], count: int, sharpness: float = 1
     ) -> list[list[Choice]]:
-        """The best `count` allowed tokens of each row, best first. One host sync."""
+        """The best `count` allowed tokens of each row, best first, with one host sync.
+
+        A `sharpness` above 1 raises the confidence in the leaders, and never changes the order.
+        """
         if spare := self._vocabulary - logits.shape[1]:  # a draft's embeddings may be padded differently
             logits = F.pad(logits, (0, spare), value=-math.inf)
         scores = logits = self._penalise(logits, text, paths)
@@ -53,12 +86,19 @@ class Sampler:
             scores = logits + torch.stack([self._noise(position + len(path), logits.device) for path in paths])
         # Of tied tokens `max` takes the first, as transformers does; `topk` makes no promise.
         _, tokens = scores.max(dim=1, keepdim=True) if count == 1 else scores.topk(min(count, self._vocabulary))
-        log_ps, tokens_by_row = torch.stack([scores.log_softmax(dim=1).gather(1, tokens), tokens.float()]).tolist()
+        confidences = (scores if sharpness == 1 else scores * sharpness).log_softmax(dim=1)
+        log_ps, tokens_by_row = torch.stack([confidences.gather(1, tokens), tokens.float()]).tolist()
         if any(math.isnan(row[0]) for row in log_ps):
             raise DraftraceError("A model's logits are not numbers: its weights are damaged, or overflow their dtype.")
+        rows: list[tuple[Tensor | Sketch, Tensor | None]]
+        if count > 1 and len(logits) > _WHOLE_ROWS:
+            best = logits.log_softmax(dim=1).topk(min(max(count, _SKETCH_TOKENS), self._vocabulary))
+            rows = [(Sketch(ids, values, self._vocabulary), None) for values, ids in zip(*best, strict=True)]
+        else:
+            rows = list(zip(logits, [None] * len(logits) if scores is logits else scores, strict=True))
         return [
             [Choice(int(token), log_p, *row) for token, log_p in zip(ids, values, strict=True) if log_p > -math.inf]
-            for ids, values, *row in zip(tokens_by_row, log_ps, logits, scores, strict=True)
+            for ids, values, row in zip(tokens_by_row, log_ps, rows, strict=True)
         ]
 
     def _penalise(self, logits: Tensor, text: Sequence[int], paths: Sequence[Sequence[int]]) -> Tensor:

@@ -1,11 +1,10 @@
-"""The tuned runner in torch: `forward` over a preallocated cache, on any device."""
+"""The runner in torch: `forward` over a preallocated cache, on any device."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from decoding.limits import ARENA_SLOTS
 from decoding.runtime.adapter import Adapter
 from decoding.runtime.devices import use_threads
 from decoding.runtime.forward import attention, attention_bias, forward
@@ -35,12 +34,22 @@ class TorchRunner(Runner):
     @property
     def cache(self) -> Tensor:
         """[layer, keys or values, kv_heads, slot, d]. Made on first use: on ZeroGPU, in the worker."""
-        if self._cache is None:
-            shape = self.weights.shape
-            size = (shape.depth, 2, shape.kv_heads, ARENA_SLOTS, shape.head_dim)
+        if self._cache is None or self._cache.shape[3] < self.arena.capacity:
+            shape, old = self.weights.shape, self._cache
+            size = (shape.depth, 2, shape.kv_heads, self.arena.capacity, shape.head_dim)
             self._cache = torch.empty(size, device=self.device, dtype=self.dtype)
             self._cache[:, :, :, :1] = 0  # padding reads the scratch slot, and 0 x NaN is NaN
+            if old is not None and self.arena.leased:
+                self._cache[:, :, :, : old.shape[3]] = old
+            self.cache_moved()
         return self._cache
+
+    def cache_moved(self) -> None:
+        """The cache is a new tensor: forget whatever points into the old one."""
+
+    def reserve(self, slots: int) -> None:
+        super().reserve(slots)
+        _ = self.cache
 
     @torch.no_grad()
     def run(self, step: Step) -> Tensor:

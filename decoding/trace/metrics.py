@@ -1,43 +1,26 @@
 """Every reported number, as a pure function of a trace. docs/methods.md defines them."""
 
-from typing import TYPE_CHECKING
+from typing import Literal, TypeVar
 
-from pydantic import BaseModel
+from decoding.trace.records import Difference, Lane, Race, Round, Span, Summary
 
-if TYPE_CHECKING:
-    from decoding.trace.format import Lane, Round, Span, Trace
-
-
-class Difference(BaseModel):
-    position: int  # in token_ids
-    margin: float | None  # the baseline's there
+TreeOutcome = Literal["hit", "miss", "edge"]
+AnyRace = TypeVar("AnyRace", bound=Race)
 
 
-class Summary(BaseModel):
-    """A figure is None where it is undefined: no baseline, no drafts, or no tree."""
-
-    tokens: int
-    seconds: float
-    tokens_per_second: float
-    speedup: float | None
-    target_passes: int
-    tokens_per_pass: float
-    acceptance: float | None
-    acceptance_by_position: list[float]
-    hit_rate: float | None
-    prompt_seconds: float
-    target_seconds: float
-    draft_seconds: float
-    overlap_seconds: float
-    identical: bool | None  # None also where one of the two lanes was cut short and they agree so far
-    first_difference: Difference | None
+def finish(trace: AnyRace) -> AnyRace:
+    """Mark the lanes that still run as cancelled, and give every lane its summary."""
+    for lane in trace.lanes:
+        lane.stop_reason = lane.stop_reason or "cancelled"
+    for lane in trace.lanes:
+        lane.summary = summarise(trace, lane)
+    return trace
 
 
-def summarise(trace: "Trace", lane: "Lane") -> Summary:
-    baseline = next((other for other in trace.lanes if other.method == "baseline"), None)
+def summarise(trace: Race, lane: Lane) -> Summary:
+    baseline = next((other for other in trace.lanes if other.baseline), None)
     spans = [span for round_ in lane.rounds for span in round_.spans]
     positions = accepted_by_position(lane.rounds)
-    hits = [round_.tree.hit for round_ in lane.rounds if round_.tree]
     difference = baseline and _first_difference(lane, baseline)
     comparable = baseline and (difference or "cancelled" not in (lane.stop_reason, baseline.stop_reason))
     return Summary(
@@ -47,9 +30,9 @@ def summarise(trace: "Trace", lane: "Lane") -> Summary:
         speedup=_rate(lane) / _rate(baseline) if baseline and baseline.rounds and lane.rounds else None,
         target_passes=len(lane.rounds),
         tokens_per_pass=len(lane.token_ids) / len(lane.rounds) if lane.rounds else 0,
-        acceptance=share([accepted for position in positions for accepted in position]),
+        acceptance=share(accepted_guesses(lane.rounds)),
         acceptance_by_position=[sum(position) / len(position) for position in positions],
-        hit_rate=share(hits),
+        hit_rate=share(hits(lane.rounds)),
         prompt_seconds=trace.prompt_seconds + lane.draft_prompt_seconds,
         target_seconds=sum(span.end - span.start for span in spans if span.model == "target"),
         draft_seconds=sum(span.end - span.start for span in spans if span.model == "draft"),
@@ -59,18 +42,55 @@ def summarise(trace: "Trace", lane: "Lane") -> Summary:
     )
 
 
-def seconds(lane: "Lane") -> float:
+def seconds(lane: Lane) -> float:
     return lane.rounds[-1].end if lane.rounds else 0
 
 
-def accepted_by_position(rounds: list["Round"]) -> list[list[bool]]:
+def accepted_by_position(rounds: list[Round]) -> list[list[bool]]:
     """For each draft position, whether its token was accepted in each round that drafted so far."""
     drafts = [[token.state == "accepted" for token in round_.tokens if token.drafted] for round_ in rounds]
     longest = max(map(len, drafts), default=0)
     return [[draft[position] for draft in drafts if position < len(draft)] for position in range(longest)]
 
 
-def _rate(lane: "Lane") -> float:
+def accepted_guesses(rounds: list[Round]) -> list[bool]:
+    """Whether each guess that the target checked was accepted, the side branches of a tree included."""
+    outcomes = []
+    for round_ in rounds:
+        chain = [token.state == "accepted" for token in round_.tokens if token.drafted]
+        outcomes += [guess.accepted for guess in round_.checked] or chain
+    return outcomes
+
+
+def tree_outcomes(rounds: list[Round]) -> list[TreeOutcome | None]:
+    """For each round with a lasting tree, where the target's own token fell.
+
+    A hit is a token that the tree holds, and a miss is one that leaves it. Where the accepted path ends at the
+    tree's edge, or the text ends, the tree had no say.
+    """
+    outcomes: list[TreeOutcome | None] = []
+    parents: set[int] = set()
+    for round_ in rounds:
+        if not (tree := round_.tree):
+            outcomes.append(None)
+            continue
+        parents.update(node.parent for layer in tree.layers for node in layer)
+        accepted = sum(token.state == "accepted" for token in round_.tokens)
+        last = [tree.root, *tree.query[:accepted]][-1]
+        if round_.tokens[-1].drafted:
+            outcomes.append("edge")
+        else:
+            outcomes.append("hit" if tree.hit else "miss" if last in parents else "edge")
+        parents.update(node.parent for node in tree.refill)
+    return outcomes
+
+
+def hits(rounds: list[Round]) -> list[bool]:
+    """True for each hit and False for each miss."""
+    return [outcome == "hit" for outcome in tree_outcomes(rounds) if outcome in ("hit", "miss")]
+
+
+def _rate(lane: Lane) -> float:
     return len(lane.token_ids) / seconds(lane) if lane.rounds else 0
 
 
@@ -78,14 +98,14 @@ def share(outcomes: list[bool]) -> float | None:
     return sum(outcomes) / len(outcomes) if outcomes else None
 
 
-def overlap_seconds(spans: list["Span"]) -> float:
+def overlap_seconds(spans: list[Span]) -> float:
     """How long both models ran at once, in one round."""
     target = next(span for span in spans if span.model == "target")
     drafts = [span for span in spans if span.model == "draft"]
     return sum(max(0, min(span.end, target.end) - max(span.start, target.start)) for span in drafts)
 
 
-def _first_difference(lane: "Lane", baseline: "Lane") -> Difference | None:
+def _first_difference(lane: Lane, baseline: Lane) -> Difference | None:
     expected = [token for round_ in baseline.rounds for token in round_.tokens if token.delivered]
     for position, (token, id_) in enumerate(zip(expected, lane.token_ids, strict=False)):
         if token.id != id_:

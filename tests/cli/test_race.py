@@ -63,7 +63,7 @@ def test_ctrl_c_keeps_the_trace(draftrace, models, tmp_path, monkeypatch):
         (["race", " "], "prompt is empty"),
         (["race", "hi", "--top-p", "0"], "top_p should be greater than 0"),
         (["race", "hi", "--temperature", "nan"], "finite"),
-        (["race", "hi", "--pard-k", "many"], "pard_k should be a valid integer"),
+        (["race", "hi", "--pard-k", "many"], "pard_k should be a whole number"),
         (["race", "hi", "--methods", "pard,eagle"], "choose one or more"),
         (["race", "hi", "--preset", "huge"], "Unknown preset 'huge'"),
         (["race", "hi", "--target", "./no/such/folder"], "Unknown model"),

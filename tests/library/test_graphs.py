@@ -30,7 +30,7 @@ def exercise(runner):
     with Context(runner) as context:
         logits = [context.run(range(5, 45)), context.run([7]), context.run([8, 9, 10], rows=1)]
         logits.append(context.run([1, 2, 3, 4, 5], parents=[43, 43, 44, 45, 45]))
-        context.keep([*range(44), 45, 48])
+        context.keep(44, [45, 48])
         logits += [context.run([6, 7], masks=size, rows=size + 1) for size in (1, 6, 7)]
         context.run([3] * 500, rows=0)
         return torch.cat([*logits, context.run([4, 5])])

@@ -50,7 +50,7 @@ def assert_follows_trees(runner, model):
         root = len(TEXT) - 1
         tree = context.run([50, 60, 51, 61], parents=[root, root, root + 1, root + 2])
         same(tree, [plain(50), plain(60), plain(50, 51), plain(60, 61)])
-        context.keep([*range(len(TEXT)), root + 2, root + 4])
+        context.keep(len(TEXT), [root + 2, root + 4])
         same(context.run([62]), [plain(60, 61, 62)])
     assert runner.arena.leased == 0
 

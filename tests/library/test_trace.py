@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from decoding import DraftraceError, Trace
 from decoding.files import ASSETS
-from decoding.trace.format import finish
+from decoding.trace.metrics import finish
 from tests import doubles, tiny
 from tests.doubles import Scripted, counting
 

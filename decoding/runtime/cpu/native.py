@@ -1,4 +1,4 @@
-"""The tuned runner in C: one call per pass, which releases the GIL. See native.c."""
+"""The runner in C: one call per pass, which releases the GIL. See native.c."""
 
 import ctypes
 from ctypes import POINTER, Structure, c_float, c_int, c_void_p
@@ -7,7 +7,6 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from decoding.limits import ARENA_SLOTS
 from decoding.runtime.adapter import Adapter
 from decoding.runtime.cpu.kernels import Matrix, NativeLinear, address
 from decoding.runtime.runner import Step
@@ -55,7 +54,7 @@ class NativeRunner(TorchRunner):
         self._loras: list[NativeLinear] = []  # owns the memory that the structs point into
         shape, head = weights.shape, cast(NativeLinear, weights.head)
         layers = (_Layer * shape.depth)(*map(self._layer, range(shape.depth)))
-        sizes = shape.depth, shape.width, shape.heads, shape.kv_heads, shape.head_dim, ARENA_SLOTS
+        sizes = shape.depth, shape.width, shape.heads, shape.kv_heads, shape.head_dim, 0
         self._model = _Model(layers, address(weights.norm), head.matrix, *sizes, weights.epsilon, self.cores)
         self._forward = head.library.forward
         outputs, inputs = zip(*shape.linears.values(), strict=True)
@@ -70,7 +69,13 @@ class NativeRunner(TorchRunner):
             self._loras += lora
             linears.append(_Linear(*(part.matrix for part in [cast(NativeLinear, layer.linears[name]), *lora])))
         norms = layer.attention_norm, layer.mlp_norm, layer.query_norm, layer.key_norm
-        return _Layer(*map(address, norms), *linears, *map(address, self.cache[index]))
+        return _Layer(*map(address, norms), *linears)
+
+    def cache_moved(self) -> None:
+        self._model.slots = self.cache.shape[3]
+        for index, layer_cache in enumerate(self.cache):
+            layer = self._model.layers[index]
+            layer.keys, layer.values = map(address, layer_cache)
 
     def use_cores(self, count: int) -> None:
         """Takes effect at the next layer, even of a pass that another thread is running."""
@@ -78,6 +83,7 @@ class NativeRunner(TorchRunner):
 
     @torch.no_grad()
     def run(self, step: Step) -> Tensor:
+        _ = self.cache  # it grows with the arena
         weights, count, positions = self.weights, len(step.tokens), torch.from_numpy(step.positions)
         hidden = weights.embedding[torch.from_numpy(step.tokens)].float()
         if self.adapter and step.masks:

@@ -57,8 +57,12 @@ class GraphRunner(TorchRunner):
         self.graphs = True
         self._capturing: tuple[Any, Any] | None = None
 
+    def cache_moved(self) -> None:
+        self.buckets.clear()
+
     @torch.no_grad()
     def run(self, step: Step) -> Tensor:
+        _ = self.cache  # it grows with the arena
         count, entries = step.visible.shape
         adapted = self.adapter is not None and step.masks > 0
         fitting = [key for key in self.buckets if key[0] >= entries and key[1] >= count and key[2] == adapted]
@@ -69,6 +73,7 @@ class GraphRunner(TorchRunner):
         return bucket.replay()[count - step.rows : count].clone()  # the next replay overwrites them
 
     def prepare(self, tokens: int, entries: int) -> Iterator[None]:
+        self.reserve(TOKEN_BUCKETS[-1])  # for checking the graphs
         window = max(SMALLEST_WINDOW, 1 << (entries - 1).bit_length())
         for size in TOKEN_BUCKETS:
             for adapted in (False, True) if self.adapter and size > 1 else (False,):

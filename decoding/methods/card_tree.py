@@ -4,44 +4,29 @@ import heapq
 import itertools
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from decoding.runtime.context import Context
-from decoding.runtime.sampling import Choice, Sampler
+from decoding.methods.guesses import Branch, TreeChange
+
+if TYPE_CHECKING:
+    from decoding.runtime.context import Context
+    from decoding.runtime.sampling import Choice, Sampler
 
 
 @dataclass(eq=False)
 class Node:
     id: int
-    path: list[Choice]  # from below the root down to this node
+    path: list["Choice"]  # from below the root down to this node
     score: float  # the path's log probability
     entry: int | None = None  # its place in the draft's cache, once a pass has run it
-    candidates: list[Choice] = field(default_factory=list)  # its best next tokens, runner-ups too
+    candidates: list["Choice"] = field(default_factory=list)  # its best next tokens, runner-ups too
     children: list["Node"] = field(default_factory=list)  # heaviest first
-
-
-class Branch(NamedTuple):
-    parent: Node
-    child: Node
-    choice: Choice
-
-
-@dataclass
-class TreeChange:
-    """One round in the tree's life, for the trace."""
-
-    root: int
-    query: list[int] = field(default_factory=list)
-    layers: list[list[Branch]] = field(default_factory=list)
-    hit: bool = False
-    next_root: int = 0
-    refill: list[Branch] = field(default_factory=list)
 
 
 class Tree:
     """Every layer but the newest, the frontier, has entries in the draft's cache."""
 
-    def __init__(self, draft: Context, sampler: Sampler, text: list[int], width: int) -> None:
+    def __init__(self, draft: "Context", sampler: "Sampler", text: list[int], width: int) -> None:
         self._draft, self._sampler, self._text, self._width = draft, sampler, text, width
         self._ids = itertools.count()
         self._layers = [[Node(next(self._ids), [], 0)]]
@@ -55,12 +40,12 @@ class Tree:
     def depth(self) -> int:
         return len(self._layers) - 1
 
-    @property
-    def confidence(self) -> float:
-        """The probability of the likeliest path that can still grow."""
-        return math.exp(self._layers[-1][0].score)
+    def grow_to(self, depth: int, confidence: float) -> None:
+        """Add layers up to this depth, while the likeliest path that can still grow is at least this likely."""
+        while self.depth < depth and math.exp(self._layers[-1][0].score) >= confidence:
+            self._grow()
 
-    def grow(self) -> None:
+    def _grow(self) -> None:
         """One draft pass: run the frontier, and keep the `width` likeliest children of it."""
         draft, frontier = self._draft, self._layers[-1]
         if self.depth == 0:  # the draft has yet to see the root, and maybe tokens before it
@@ -74,7 +59,7 @@ class Tree:
             node.entry, node.candidates = entry, candidates
         self._change.layers.append(self._add_layer())
 
-    def query(self, limit: int, confidence: float) -> list[Choice]:
+    def query(self, limit: int, confidence: float) -> list["Choice"]:
         """Follow the heaviest child down from the root, while the path is at least this likely."""
         node = self.root
         while node.children and len(node.path) < limit and math.exp(node.children[0].score) >= confidence:
@@ -83,20 +68,21 @@ class Tree:
         return node.path
 
     def correct(self, tokens: list[int]) -> TreeChange:
-        """Walk the target's tokens down the tree. A hit keeps what lies below; a miss starts afresh."""
+        """Walk the target's tokens down the tree. A hit keeps what lies below; otherwise it starts afresh."""
         node, change = self.root, self._change
-        kept = list(range(len(self._draft) if node.entry is None else node.entry))  # the text above the root
+        above = len(self._draft) if node.entry is None else node.entry  # entries of the text above the root
+        kept: list[int] = []
         for token in tokens:
             kept += [] if node.entry is None else [node.entry]
             match = next((child for child in node.children if child.path[-1].token == token), None)
             node, change.hit = match or Node(next(self._ids), [], 0), match is not None
-        self._reroot(node, kept)
+        self._reroot(node, above, kept)
         if self._layers[-1][0].entry is not None:  # pruning took the whole frontier
             change.refill = self._add_layer()
         change.next_root, self._change = node.id, TreeChange(node.id)
         return change
 
-    def _reroot(self, root: Node, kept: list[int]) -> None:
+    def _reroot(self, root: Node, above: int, kept: list[int]) -> None:
         """Prune all but `root`'s descendants, rescale their weights, and compact the draft's cache."""
         depth, score = len(root.path), root.score
         self._layers = [[root]]
@@ -104,17 +90,19 @@ class Tree:
             self._layers.append(sorted(below, key=lambda node: -node.score))
         nodes = [node for layer in self._layers for node in layer]
         kept += sorted(node.entry for node in nodes if node.entry is not None)
-        self._draft.keep(kept)
-        entries = {entry: index for index, entry in enumerate(kept)}
+        self._draft.keep(above, kept)
+        entries = {entry: index for index, entry in enumerate(kept, above)}
         for node in nodes:
             node.path, node.score = node.path[depth:], node.score - score
             node.entry = None if node.entry is None else entries[node.entry]
 
     def _add_layer(self) -> list[Branch]:
         options = [(node.score + choice.log_p, node, choice) for node in self._layers[-1] for choice in node.candidates]
-        branches = []
+        layer, branches = [], []
         for score, parent, choice in heapq.nlargest(self._width, options, key=lambda option: option[0]):
-            parent.children.append(Node(next(self._ids), [*parent.path, choice], score))
-            branches.append(Branch(parent, parent.children[-1], choice))
-        self._layers.append([branch.child for branch in branches])
+            child = Node(next(self._ids), [*parent.path, choice], score)
+            parent.children.append(child)
+            layer.append(child)
+            branches.append(Branch(child.id, parent.id, choice.token, choice.log_p))
+        self._layers.append(layer)
         return branches

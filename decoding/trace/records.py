@@ -1,0 +1,201 @@
+"""What a trace holds. docs/trace-format.md is the contract, and the player's schema is generated from these types.
+
+Times are seconds on a lane's own clock. Readers ignore fields that they don't know.
+"""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+State = Literal["accepted", "rejected", "discarded", "corrected", "bonus"]
+Seconds = Annotated[float, Field(ge=0, le=1e9)]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=0, lt=2**53)]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class Span(_Record):
+    """One forward pass."""
+
+    model: Literal["draft", "target"]
+    start: Seconds
+    end: Seconds
+    tokens: Count
+
+
+class Belief(_Record):
+    """What one model thought at a token's position."""
+
+    p: Probability
+    top: list[tuple[str, Probability]]
+
+
+class Token(_Record):
+    id: Count
+    text: str
+    state: State
+    target: Belief
+    draft: Belief | None = None
+    margin: float | None = None  # between the target's two best scores here; None if only one is allowed
+
+    @property
+    def delivered(self) -> bool:
+        return self.state in ("accepted", "corrected", "bonus")
+
+    @property
+    def drafted(self) -> bool:
+        return self.state in ("accepted", "rejected", "discarded")
+
+
+class Node(_Record):
+    id: Count
+    parent: Count
+    token: Count
+    text: str
+    p: Probability  # given its parent
+
+
+class Tree(_Record):
+    """What one round did to a tree that lasts between rounds. Whatever doesn't descend from `next_root` is pruned."""
+
+    root: Count
+    layers: list[list[Node]]  # one for each draft span, in order
+    query: list[Count]  # one node for each drafted token
+    hit: bool  # whether the target's own token was in the tree
+    next_root: Count  # without a hit, a new id
+    refill: list[Node]  # runner-ups that replace a frontier lost to pruning
+
+
+class Guess(_Record):
+    """One node of a tree that the target checked."""
+
+    parent: Annotated[int, Field(ge=-1, lt=2**53)]  # an earlier guess's index, or -1 for the text
+    token: Count
+    text: str
+    source: str  # who guessed it: "draft", "lookup" or "mask"
+    chance: Probability | None = None  # the method's estimate that it would be accepted
+    accepted: bool
+
+
+class Round(_Record):
+    start: Seconds
+    end: Seconds
+    spans: list[Span]
+    tokens: list[Token]  # the drafted ones in order, then the target's own
+    tree: Tree | None = None
+    checked: list[Guess] = []  # of a method that checks trees; `tokens` is then the path that the target took
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.end - self.start < 1e-9 or not all(
+            self.start <= span.start <= span.end <= self.end for span in self.spans
+        ):
+            raise ValueError("a round must take time, and hold its spans")
+        if sum(span.model == "target" for span in self.spans) != 1 or not any(token.delivered for token in self.tokens):
+            raise ValueError("a round must have one target pass and deliver a token")
+        if any(guess.parent >= index for index, guess in enumerate(self.checked)):
+            raise ValueError("a checked guess must come after its parent")
+        return self
+
+
+class Difference(_Record):
+    position: int  # in token_ids
+    margin: float | None  # the baseline's there
+
+
+class Summary(_Record):
+    """A figure is None where it is undefined: no baseline, no drafts, or no tree."""
+
+    tokens: int
+    seconds: float
+    tokens_per_second: float
+    speedup: float | None
+    target_passes: int
+    tokens_per_pass: float
+    acceptance: float | None
+    acceptance_by_position: list[float]
+    hit_rate: float | None
+    prompt_seconds: float
+    target_seconds: float
+    draft_seconds: float
+    overlap_seconds: float
+    identical: bool | None  # None also where one of the two lanes was cut short and they agree so far
+    first_difference: Difference | None
+
+
+class Lane(_Record):
+    id: Annotated[str, Field(min_length=1)]  # unique in its trace
+    method: str
+    label: str  # a short name to show
+    title: str = ""  # the method's name spelled out
+    about: str = ""  # one plain sentence on what it does
+    view: str = "chain"  # how to draw a round: "none", "chain", "slots" or "tree"
+    colour: Count = 0  # a place in the palette
+    featured: bool = False
+    baseline: bool = False  # speed-ups are relative to the first such lane
+    options: dict[str, Any] = {}  # the method's, as they ran
+    draft_int8: bool = False
+    devices: dict[str, str]  # of "target" and "draft"
+    overlap: Literal["dedicated", "shared"] | None = None  # None where the models take turns
+    draft_prompt_seconds: Seconds = 0
+    token_ids: list[Count] = []
+    text: str = ""
+    stop_reason: Literal["eos", "length", "cancelled"] | None = None  # None while it runs
+    rounds: list[Round] = []
+    summary: Summary | None = None  # None while the race runs
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.token_ids != [token.id for round_ in self.rounds for token in round_.tokens if token.delivered]:
+            raise ValueError("token_ids differ from the tokens that the rounds deliver")
+        if any(later.start < earlier.end for earlier, later in zip(self.rounds, self.rounds[1:], strict=False)):
+            raise ValueError("the rounds are out of order")
+        return self
+
+
+class Model(_Record):
+    id: str
+    revision: str | None = None
+    dtype: str
+    device: str
+    kernel: str
+    adapter: str | None = None
+
+
+class Environment(_Record):
+    created: str
+    preset: str | None = None
+    hardware: str
+    models: dict[str, Model]  # by role: "target", "draft", "pard"
+    versions: dict[str, str]
+    tuning: Literal["tuned", "provisional", "calibrated"]  # where the default settings came from
+    calibration: dict[str, dict[str, float]] | None = None  # seconds per pass, by role and token count
+    notes: list[str] = []
+    peak_memory_bytes: Count | None = None  # in a benchmark: the most that the process had used by then
+
+
+class Message(_Record):
+    role: str
+    content: str
+
+
+class Race(_Record):
+    """The fields of a trace."""
+
+    format_version: Literal[1, 2] = 1
+    prompt: str  # of a conversation, its last message
+    messages: list[Message] = []  # the whole conversation, if it is more than the prompt
+    prompt_ids: list[Count]
+    prompt_seconds: Seconds = 0  # the target's, once for all lanes
+    settings: dict[str, Any]
+    environment: Environment
+    lanes: list[Lane] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if len({lane.id for lane in self.lanes}) < len(self.lanes):
+            raise ValueError("two lanes have the same id")
+        return self
