@@ -13,7 +13,8 @@ class Example:
     name: str
     title: str
     prompt: str
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)  # what the recording is made with
+    offers_settings: bool = False  # choosing it fills in its settings, as well as its prompt
 
     @property
     def recording(self) -> Path:
