@@ -3,7 +3,7 @@
 {"run": ID, "skipped": LINES}                 the first line of each value
 {"status": TEXT}                              what is happening before the first round
 {"begin": TRACE}                              a trace with no rounds
-{"lane": ID, "stop": REASON, "round": ROUND}
+{"lane": ID, "stop": REASON, "round": ROUND}  a round of the lane with this id
 {"error": TEXT} or {"end": true}              the last line
 """
 
@@ -63,9 +63,7 @@ def live(updates: Iterable["Update"]) -> Iterator[str]:
             text = line(status=status) + (line(begin=_without_rounds(update.trace)) if update.round else "")
         if update.lane and update.round:
             stop, round_ = json.dumps(update.lane.stop_reason), update.round.model_dump_json()
-            text += _as_line(
-                f'{{"lane":{json.dumps(update.lane.id)},"method":"{update.lane.method}","stop":{stop},"round":{round_}}}'
-            )
+            text += _as_line(f'{{"lane":{json.dumps(update.lane.id)},"stop":{stop},"round":{round_}}}')
         yield text
 
 

@@ -9,7 +9,6 @@ import threading
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from app.space import hosting
 from decoding import DraftraceError
 from decoding.errors import first_line
 
@@ -87,16 +86,12 @@ class Loader:
         if self.loading or (engine := self._engine) is None:
             error = None if self.loading else self._error
             return {"state": "failed" if error else "loading", "text": error or self._activity, "share": self._share}
-        preset, defaults = engine.preset, engine.settings().model_dump(mode="json")
-        if hosting.on_zero_gpu() and preset.tuning == "calibrated":  # only the GPU's worker knows the calibration
-            tunable = ("speculative_", "pard_", "card_")
-            defaults = {key: value for key, value in defaults.items() if not key.startswith(tunable)} | preset.settings
         return {
             "state": "ready",
-            "preset": preset.name,
+            "preset": engine.preset.name,
             "models": {role: checkpoint.name for role, checkpoint in engine.lineup.checkpoints.items()},
             "missing": engine.missing,
-            "defaults": defaults,
+            "defaults": engine.settings().model_dump(mode="json"),
         }
 
     def _progress(self) -> Generator[str]:

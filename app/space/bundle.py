@@ -11,7 +11,7 @@ _APP = Path(__file__).resolve().parents[1]
 _TOP_FILES = ("app.py", "requirements.txt", "README.md", "LICENSE")
 _FOLDERS = {"app": _APP, "decoding": _APP.parent / "decoding", "assets": ASSETS}
 _UNNEEDED = ("app/cli/", "decoding/adapt/", "decoding/assets/", "assets/space/")
-_SUFFIXES = {".py", ".c", ".js", ".css", ".html", ".svg", ".json", ".jsonl", ".safetensors"}
+_SUFFIXES = {".py", ".c", ".h", ".js", ".css", ".html", ".svg", ".json", ".jsonl", ".safetensors"}
 
 _STATIC_README = """\
 ---

@@ -5,3 +5,6 @@ MAX_REQUEST_BYTES = 2**20  # any request but an upload
 
 SPACE_PROMPT_TOKENS = 1024
 SPACE_NEW_TOKENS = 512
+SPACE_CACHE_SLOTS = 8192  # tokens in one model's cache, over all lanes
+SPACE_TRACE_BYTES = 32 * 2**20
+SPACE_RACE_SECONDS = 600

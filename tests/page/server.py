@@ -135,4 +135,4 @@ def race(server, prompt, **settings):
 
 
 def token_ids(trace):
-    return {lane["method"]: lane["token_ids"] for lane in trace["lanes"]}
+    return {lane["id"]: lane["token_ids"] for lane in trace["lanes"]}

@@ -27,11 +27,29 @@ def test_the_documented_endpoint_returns_a_trace(server, engine):
     assert result["lanes"][2]["summary"] == trace.lanes[2].summary.model_dump()
 
 
+def test_a_conversation_races_on_lanes_of_ones_own(server, engine):
+    turns = {"Hi": "user", "Hello": "assistant", "Name a river": "user"}
+    messages = [{"role": role, "content": content} for content, role in turns.items()]
+    settings = {"lanes": ["baseline", "pard:k=2", "pard:k=2", "lookup"], "system": "Be brief", "max_new_tokens": 8}
+    with closing(Client(server.url, verbose=False, analytics_enabled=False)) as client:
+        result = client.predict(messages, settings, api_name="/race")
+    solo = engine.race(messages, system="Be brief", max_new_tokens=8, methods=["baseline"])
+    assert result["messages"] == [{"role": "system", "content": "Be brief"}, *messages]
+    assert result["prompt_ids"] == solo.prompt_ids
+    ids = ["baseline", "pard:k=2", "pard:k=2#2", "lookup"]
+    assert token_ids(result) == dict.fromkeys(ids, solo.lanes[0].token_ids)
+
+
 @pytest.mark.parametrize(
     ("prompt", "settings", "message"),
     [
         (" ", {}, "The prompt is empty"),
-        (7, {}, "The prompt is empty"),
+        (7, {}, "should be text or a list of messages"),
+        ([{"role": "assistant", "content": "Hi"}], {}, "must end with the user's message"),
+        ("Hi", {"lanes": ["pard:width=2"]}, "Its options are k, confidence"),
+        ("Hi", {"lanes": ["baseline"] * 9}, "the limit is 8"),
+        ("Hi", {"lanes": [{"name": "mine", "propose": "lambda ids, room: []"}]}, "lanes should be a list such as"),
+        ("Hi", {"lanes": ["tests.doubles:propose=print"]}, "no method called 'tests.doubles'"),
         ("x" * 40_000, {}, "the limit is 32000"),
         ("Hi", {"top_p": 0}, "top_p should be greater than 0"),
         ("Hi", {"pard_k": 99}, "pard_k should be less than or equal to 32"),

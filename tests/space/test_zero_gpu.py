@@ -2,9 +2,10 @@ from contextlib import closing
 
 import pytest
 
-from app.space.hosting import gpu_seconds
 from app.space.limits import SPACE_NEW_TOKENS, SPACE_PROMPT_TOKENS
+from app.space.zero_gpu import Reservations
 from decoding import Settings
+from decoding.methods.machine import Machine
 from decoding.models.presets import find_preset
 from tests.page.server import Call, http, race, token_ids, until
 
@@ -32,7 +33,7 @@ def test_the_reservation_grows_with_the_work(space, scheduler):
 
 def test_the_default_race_fits_a_signed_out_visitor_twice():
     default = Settings(**find_preset("qwen3-8b").settings)
-    assert 2 * DURATION_FACTOR * gpu_seconds(SPACE_PROMPT_TOKENS, default) <= SIGNED_OUT_QUOTA
+    assert 2 * DURATION_FACTOR * Reservations().seconds(192, default, Machine()) <= SIGNED_OUT_QUOTA
 
 
 def test_stop_gives_the_gpu_back_and_keeps_the_worker(space, scheduler):

@@ -1,0 +1,97 @@
+"""The most that a race can cost, known before it runs: each lane's method says what one round asks of the models."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from app.space import limits
+from decoding import DraftraceError, Settings
+from decoding.methods.machine import Machine
+from decoding.methods.plans import LanePlan
+
+# Until passes are measured: an 8B target and 0.6B drafts on ZeroGPU, estimated from its memory bandwidth.
+_DRAFT_COSTS = {1: 0.004, 32: 0.005}
+_ESTIMATED = Machine({"target": {1: 0.025, 32: 0.03}, "draft": _DRAFT_COSTS, "pard": _DRAFT_COSTS})
+
+# Bytes of a trace's JSON, rounded up.
+_ROUND_BYTES = 200
+_TOKEN_BYTES = 500  # a checked token, with both models' beliefs
+_PASS_BYTES = 100
+_NODE_BYTES = 80  # a token in a draft pass, which a tree records
+
+_ELSEWHERE = "Run Draftrace on your own machine for longer races."
+_LIGHTER = "fewer lanes, fewer guesses a round or a narrower tree"
+
+
+def check_race(prompt_tokens: int, settings: Settings, machine: Machine, usual: Sequence[LanePlan]) -> None:
+    """Refuse a race beyond a Space's limits. It may take as long as the `usual` lanes would on the longest answer."""
+    plans, tokens = settings.plans, settings.max_new_tokens
+    if prompt_tokens > limits.SPACE_PROMPT_TOKENS:
+        raise DraftraceError(
+            f"The prompt has {prompt_tokens} tokens; this Space's limit is {limits.SPACE_PROMPT_TOKENS}. {_ELSEWHERE}"
+        )
+    if tokens > limits.SPACE_NEW_TOKENS:
+        raise DraftraceError(
+            f"max_new_tokens is {tokens}; this Space's limit is {limits.SPACE_NEW_TOKENS}. {_ELSEWHERE}"
+        )
+    if (slots := cache_slots(plans, prompt_tokens, tokens)) > limits.SPACE_CACHE_SLOTS:
+        raise DraftraceError(
+            f"These lanes could hold {slots} tokens in one model's cache; this Space's limit is "
+            f"{limits.SPACE_CACHE_SLOTS}. Ask for fewer lanes or a narrower tree. {_ELSEWHERE}"
+        )
+    by_time, by_size = _longest_by_time(plans, machine, usual), _longest_by_size(plans)
+    if tokens > min(by_time, by_size):
+        problem = (
+            f"take {tokens / max(by_time, 1):.1f} times as long as this Space allows"
+            if by_time <= by_size
+            else f"write a trace of {tokens * _trace_bytes(plans) / 2**20:.0f} MB; "
+            f"this Space's limit is {limits.SPACE_TRACE_BYTES // 2**20} MB"
+        )
+        raise DraftraceError(
+            f"On {tokens} new tokens these lanes could {problem}. "
+            f"Ask for at most {min(by_time, by_size)} tokens, or for {_LIGHTER}. {_ELSEWHERE}"
+        )
+
+
+def longest_answer(plans: Sequence[LanePlan], machine: Machine, usual: Sequence[LanePlan]) -> int:
+    """The most new tokens that a Space allows these lanes."""
+    return min(limits.SPACE_NEW_TOKENS, _longest_by_time(plans, machine, usual), _longest_by_size(plans))
+
+
+def cache_slots(plans: Sequence[LanePlan], prompt_tokens: int, new_tokens: int) -> int:
+    """In the fullest cache. The drafts count as one, since one model may play both parts."""
+    slots: Counter[str] = Counter()
+    for plan in plans:
+        slots["target"] += new_tokens + plan.method.passes.checked
+        if plan.method.drafts_with:
+            slots["drafts"] += new_tokens + plan.method.passes.held
+    return prompt_tokens + max(slots.values())
+
+
+def pass_seconds(machine: Machine, role: str, tokens: int) -> float:
+    return (machine if machine.costs else _ESTIMATED).seconds(role, tokens)
+
+
+def round_seconds(plan: LanePlan, machine: Machine) -> float:
+    """The lane's longest round."""
+    passes, role = plan.method.passes, plan.method.drafts_with
+    drafting = passes.draft_passes * pass_seconds(machine, role, passes.drafted) if role else 0
+    return pass_seconds(machine, "target", passes.checked) + drafting
+
+
+def _longest_by_time(plans: Sequence[LanePlan], machine: Machine, usual: Sequence[LanePlan]) -> int:
+    """At worst every guess fails, and each token takes a whole round in every lane."""
+    allowed, asked = (math.fsum(round_seconds(plan, machine) for plan in lanes) for lanes in (usual, plans))
+    return math.floor(limits.SPACE_NEW_TOKENS * (allowed / asked))
+
+
+def _longest_by_size(plans: Sequence[LanePlan]) -> int:
+    return limits.SPACE_TRACE_BYTES // _trace_bytes(plans)
+
+
+def _trace_bytes(plans: Sequence[LanePlan]) -> int:
+    """The most that one round of every lane adds to a trace."""
+    return sum(
+        _ROUND_BYTES + most.checked * _TOKEN_BYTES + most.draft_passes * (_PASS_BYTES + most.drafted * _NODE_BYTES)
+        for most in (plan.method.passes for plan in plans)
+    )
