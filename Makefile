@@ -11,15 +11,15 @@ test: .venv/.installed-dev
 	$(BIN)/python -m scripts.install_browser
 	$(BIN)/pytest $(ARGS)
 
-lint: .venv/.installed-dev
+lint: .venv/.installed-dev node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+	npm run lint
 
 gpu: .venv/.installed-dev
-	$(BIN)/pytest -m gpu
-	$(BIN)/python -m scripts.measure_gpu
+	$(BIN)/python -m scripts.check_gpu $(ARGS)
 
 setup: .venv/.installed
 
@@ -30,4 +30,9 @@ setup: .venv/.installed
 
 .venv/.installed-dev: .venv/.installed
 	$(BIN)/pip install --editable ".[dev]"
+	touch $@
+
+# Only the JavaScript's linters need Node.
+node_modules/.installed: package.json
+	npm install --no-audit --no-fund
 	touch $@

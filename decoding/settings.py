@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import ConfigDict, Field, InstanceOf, field_serializer, field_validator, model_validator
 from pydantic.fields import FieldInfo
+from pydantic.json_schema import SkipJsonSchema
 
 from decoding import limits
 from decoding.errors import DraftraceError
@@ -30,7 +31,7 @@ class Settings(Options):
         title="Methods",
         description="The methods to race, one lane each.",
     )
-    lanes: tuple[str | InstanceOf[Drafter], ...] = Field(
+    lanes: tuple[str | SkipJsonSchema[InstanceOf[Drafter]], ...] = Field(
         (), title="Lanes", description="In place of methods, lanes with options of their own: pard:k=8,confidence=0."
     )
     max_new_tokens: int = Field(

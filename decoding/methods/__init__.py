@@ -2,6 +2,7 @@
 
 from decoding.methods.baseline import Baseline
 from decoding.methods.card import Card
+from decoding.methods.hybrid import Hybrid
 from decoding.methods.lookup import Lookup
 from decoding.methods.method import Method
 from decoding.methods.pard import Pard
@@ -21,3 +22,4 @@ register(Speculative)
 register(Pard)
 register(Card)
 register(Lookup)
+register(Hybrid)

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 class Baseline(Method):
     name, label, title = "baseline", "Baseline", "Plain decoding"
     about = "The large model alone: one pass for each token."
-    view, colour, default, baseline = "none", 0, True, True
+    view, colour = "none", 0
+    default = on_page = baseline = True
 
     def rounds(self, decoder: "Decoder") -> Generator[Outcome]:
         while True:

@@ -22,7 +22,8 @@ _RATIOS = (1, 2, 3, 4, 5, 6, 8, 10)
 class Card(Method):
     name, label, title = "card", "CARD", "Cache-assisted speculative decoding"
     about = "A small model keeps growing a tree of guesses while the large model checks its best branch."
-    view, colour, default, featured = "tree", 2, True, True
+    view, colour = "tree", 2
+    default = on_page = featured = True
 
     width: int = Field(4, ge=1, le=limits.MAX_TREE_WIDTH, title="Tree width", description="Nodes in each layer.")
     ratio: int = Field(

@@ -8,7 +8,8 @@ Costs = dict[int, float]  # seconds per pass, by its token count
 
 @dataclass(frozen=True)
 class Machine:
-    costs: dict[str, Costs] = field(default_factory=dict)  # by role: "target", "draft", "pard"
+    costs: dict[str, Costs] = field(default_factory=dict)  # by role; empty until they are measured
+    roles: tuple[str, ...] = ("target", "draft", "pard")  # those that have a model
     on_gpu: bool = False
     cores: int = 1
     dedicated: bool = False  # whether the drafts have a device of their own

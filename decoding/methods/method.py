@@ -51,6 +51,7 @@ class Method(Options):
     view: ClassVar[Literal["none", "chain", "slots", "tree"]] = "chain"
     colour: ClassVar[int | None] = None  # its usual place in the palette
     default: ClassVar[bool] = False  # races unless others are asked for
+    on_page: ClassVar[bool] = False  # races on the page unless the visitor removes it
     featured: ClassVar[bool] = False  # shown large on the page
     baseline: ClassVar[bool] = False  # what speed-ups are relative to
     tunable: ClassVar[dict[str, tuple[Any, ...]]] = {}
@@ -79,7 +80,10 @@ class Method(Options):
 
     @classmethod
     def suggest(cls, machine: Machine) -> dict[str, Any]:
-        """The options that suit these pass costs. A preset's and the caller's win over them."""
+        """The options that suit these pass costs. A preset's and the caller's win over them.
+
+        It is also asked before any costs are measured.
+        """
         return {}
 
     @classmethod

@@ -18,7 +18,8 @@ _MASK_ACCEPTANCE = 0.65  # how often a mask slot is right when the guesses befor
 class Pard(Method):
     name, label, title = "pard", "PARD", "Parallel draft"
     about = "A small model guesses several tokens in a single pass; the large model checks them all at once."
-    view, colour, default, featured = "slots", 1, True, True
+    view, colour = "slots", 1
+    default = on_page = featured = True
     tunable = {"confidence": CONFIDENCES, "k": LENGTHS}
 
     k: Length = Field(4, title="Guesses a round", description="Tokens proposed by one draft pass.")

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 class Speculative(Method):
     name, label, title = "speculative", "Speculative", "Classic speculative decoding"
     about = "A small model guesses tokens one by one; the large model checks them all at once."
-    view, colour, default = "chain", 3, True
+    view, colour = "chain", 3
+    default = on_page = True
     # Confidence comes first: without it a draft would be shortened until a cut-off had nothing left to save.
     tunable = {"confidence": CONFIDENCES, "k": LENGTHS}
 

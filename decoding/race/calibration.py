@@ -30,7 +30,7 @@ _STORED = TypeAdapter(Machine)
 def unmeasured(runners: dict[str, Runner]) -> Machine:
     target, draft = runners["target"], runners.get("draft")
     dedicated = draft is not None and draft.device not in target.devices
-    return Machine(on_gpu=target.device.type == "cuda", cores=cores(), dedicated=dedicated)
+    return Machine(roles=tuple(runners), on_gpu=target.device.type == "cuda", cores=cores(), dedicated=dedicated)
 
 
 def measure(runners: dict[str, Runner], longest: int) -> Generator[None, None, Machine]:
@@ -85,8 +85,8 @@ def measure_sharing(target: Runner, draft: Runner, machine: Machine) -> float:
 
 def suggest_settings(machine: Machine) -> dict[str, Any]:
     """Every method's suggested options, under their flat names."""
-    methods = METHODS.values() if machine.costs else ()
-    return {f"{method.name}_{option}": value for method in methods for option, value in method.suggest(machine).items()}
+    suggestions = {name: method.suggest(machine) for name, method in METHODS.items()}
+    return {f"{name}_{option}": value for name, options in suggestions.items() for option, value in options.items()}
 
 
 def costs_path(identity: dict[str, Any]) -> Path:

@@ -91,7 +91,7 @@ class Sampler:
         if any(math.isnan(row[0]) for row in log_ps):
             raise DraftraceError("A model's logits are not numbers: its weights are damaged, or overflow their dtype.")
         rows: list[tuple[Tensor | Sketch, Tensor | None]]
-        if count > 1 and len(logits) > _WHOLE_ROWS:
+        if count > _WHOLE_ROWS:
             best = logits.log_softmax(dim=1).topk(min(max(count, _SKETCH_TOKENS), self._vocabulary))
             rows = [(Sketch(ids, values, self._vocabulary), None) for values, ids in zip(*best, strict=True)]
         else:
