@@ -18,8 +18,9 @@ lint: .venv/.installed-dev node_modules/.installed
 	$(BIN)/mypy
 	npm run lint
 
-gpu: .venv/.installed-dev
-	$(BIN)/python -m scripts.check_gpu $(ARGS)
+# It installs nothing, so that it runs offline on a GPU machine's own packages.
+gpu:
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m scripts.check_gpu $(ARGS)
 
 setup: .venv/.installed
 

@@ -14,7 +14,7 @@ def main() -> None:
     for example in json.loads((ASSETS / "examples.json").read_bytes()):
         trace = engine.race(example["prompt"], **example.get("settings", {}))
         trace.save(ASSETS / "recordings" / f"{example['name']}.json")
-        print(example["name"], {lane.method: lane.summary and lane.summary.speedup for lane in trace.lanes})
+        print(example["name"], {lane.id: round(lane.summary.speedup or 0, 2) for lane in trace.lanes if lane.summary})
 
 
 if __name__ == "__main__":

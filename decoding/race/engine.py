@@ -69,6 +69,8 @@ class Engine:
 
     def __init__(self, lineup: Lineup, runners: dict[str, Runner]) -> None:
         self.lineup, self.runners = lineup, runners
+        for role, runner in runners.items():
+            runner.drafts = role != "target"
         self.preset = lineup.preset.on(runners["target"].device.type)
         self.context_length = min(checkpoint.context_length for checkpoint in lineup.checkpoints.values())
         self._target = lineup.checkpoints["target"]

@@ -76,6 +76,7 @@ class Runner(ABC):
     """A model's weights, its cache and a way to run them."""
 
     mask_token: int | None = None  # what fills a mask slot, if this model is a PARD draft
+    drafts = False  # whether this model drafts; on a GPU its graphs then go ahead of the target's
 
     def __init__(self, kernel: str, vocabulary: int, device: torch.device, dtype: torch.dtype) -> None:
         self.kernel, self.vocabulary, self.device, self.dtype = kernel, vocabulary, device, dtype

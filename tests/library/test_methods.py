@@ -1,10 +1,15 @@
 """Every method gives the baseline's tokens, from caches that are right after every round."""
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import decoding
+from decoding import Settings
+from decoding.runtime.context import Context
+from decoding.runtime.sampling import Sampler
+from decoding.trace.metrics import tree_outcomes
 from tests import doubles, tiny
 from tests.doubles import PROMPT, Checked, Scripted, counting, outcomes
 
@@ -36,14 +41,15 @@ def test_logits_equal_a_cache_free_forward_in_every_round(engine, family):
         width=st.integers(1, 4),
         ratio=st.integers(1, 3),
         schedule=st.sampled_from(SCHEDULES),
+        top_up=st.booleans(),
         temperature=st.sampled_from([0, 0.8, 3]),
         confidence=st.sampled_from([0, 0, 0.1]),
         seed=st.integers(0, 99),
     )
-    def check(prompt, k, width, ratio, schedule, temperature, confidence, seed):
+    def check(prompt, k, width, ratio, schedule, top_up, temperature, confidence, seed):
         target, draft, pard = (Checked(engine.runners[role], model) for role, model in models.items())
         options = {"speculative_k": k, "pard_k": k, "card_path_limit": k, "card_width": width, "card_ratio": ratio}
-        options |= {f"{method}_confidence": confidence for method in seen}
+        options |= {f"{method}_confidence": confidence for method in seen} | {"card_top_up": top_up}
         options |= {"card_schedule": schedule, "temperature": temperature, "seed": seed, "max_new_tokens": 14}
         for update in doubles.stream(target, draft, pard=pard, prompt=prompt, **options):
             if update.round:
@@ -134,6 +140,38 @@ def test_after_a_miss_overlapped_card_decodes_one_plain_token():
         (0, True),
         (2, True),
     ]
+
+
+def test_topped_up_card_grows_first_and_goes_on_growing_while_the_target_checks():
+    draft = Scripted(lambda position: 7 if position == 2 else counting(position))
+    options = {"card_width": 1, "card_ratio": 2, "card_path_limit": 3, "card_top_up": True, "card_confidence": 0.1}
+    trace = doubles.race(Scripted(counting), draft, lanes=["card", "card:paper=true"], max_new_tokens=20, **options)
+    topped, paper = trace.lanes
+    assert [(len(one.tree.layers), len(one.tree.query)) for one in topped.rounds[:3]] == [(5, 3), (5, 3), (4, 3)]
+    assert [len(one.tree.query) for one in paper.rounds[:3]] == [0, 1, 0]
+    assert topped.overlap == paper.overlap == "shared"
+
+
+def test_a_miss_leaves_the_tree_and_its_edge_is_neither_hit_nor_miss():
+    wrong = {4: 7, 5: {7: 0.6, counting(5): 0.4}}
+    draft = Scripted(lambda position: wrong.get(position, counting(position)))
+    options = {"card_width": 2, "card_path_limit": 2, "card_schedule": "turns", "max_new_tokens": 9}
+    lane = doubles.race(Scripted(counting), Scripted(counting), methods="card", **options).lanes[0]
+    assert (tree_outcomes(lane.rounds), lane.summary.hit_rate) == (["edge"] * 3, None)
+    lane = doubles.race(Scripted(counting), draft, methods="card", top_k=2, **options).lanes[0]
+    assert (tree_outcomes(lane.rounds), lane.summary.hit_rate) == (["edge", "miss", "hit", "edge"], 0.5)
+
+
+def test_a_wide_tree_keeps_no_whole_rows_of_logits(engine):
+    draft = engine.runners["draft"]
+    sampler = Sampler(Settings(temperature=1, seed=0), draft.vocabulary, 1)
+    with Context(draft) as context:
+        logits = context.run([5, 6])
+    (wide, *_), (narrow, *_) = (sampler.rank(logits, [5], [[], [6]], count)[1] for count in (16, 2))
+    assert (wide.token, wide.log_p, wide.scores) == (narrow.token, narrow.log_p, None)
+    assert wide.logits.log_ps.untyped_storage().nbytes() == 2 * 32 * 4
+    sketched, whole = wide.logits.whole().softmax(0), narrow.logits.softmax(0)
+    torch.testing.assert_close(sketched[wide.logits.tokens], whole[wide.logits.tokens])
 
 
 @pytest.mark.parametrize("method", ["speculative", "pard", "card"])

@@ -21,7 +21,8 @@ def draft_threads():
 
 
 def assert_idle(engine):
-    assert [runner.arena.leased for runner in engine.runners.values()] == [0, 0, 0]
+    runners = [engine.runners["target"], *(engine.runners[role].int8() for role in ("draft", "pard"))]
+    assert {runner.arena.leased for runner in [*runners, *engine.runners.values()]} == {0}
     assert not draft_threads()
 
 
@@ -96,7 +97,7 @@ def test_closing_cancels_and_leaves_a_whole_trace(engine):
     ],
 )
 def test_a_crash_gives_a_message_and_the_next_race_works(engine, monkeypatch, role, error, message):
-    options = {"methods": "card", "card_schedule": "overlapped", "max_new_tokens": 20}
+    options = {"methods": "card", "draft_int8": False, "max_new_tokens": 20}
     expected, run, calls = engine.race("crash", **options).lanes[0].token_ids, engine.runners[role].run, []
 
     def failing(step):
@@ -115,7 +116,7 @@ def test_a_crash_gives_a_message_and_the_next_race_works(engine, monkeypatch, ro
 def test_steps_may_come_from_any_thread_with_gradients_on(engine, monkeypatch):
     run, graded = engine.runners["draft"].run, []
     monkeypatch.setattr(engine.runners["draft"], "run", lambda step: graded.append(run(step)) or graded[-1])
-    updates = engine.stream("threads", max_new_tokens=12, card_schedule="overlapped")
+    updates = engine.stream("threads", max_new_tokens=12, draft_int8=False)
     with ThreadPoolExecutor(1) as odd, ThreadPoolExecutor(1) as even:
         while update := odd.submit(next, updates, None).result() and even.submit(next, updates, None).result():
             trace = update.trace

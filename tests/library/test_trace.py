@@ -7,9 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from decoding import DraftraceError, Trace
+from decoding import DraftraceError, Settings, Trace
 from decoding.files import ASSETS
 from decoding.trace.metrics import finish
+from decoding.trace.records import Span
+from decoding.trace.standing import leaders
 from tests import doubles, tiny
 from tests.doubles import Scripted, counting
 
@@ -25,7 +27,30 @@ def test_a_stored_version_1_trace_opens_whole():
             return len(stored) == len(opened) and all(map(within, stored, opened))
         return stored == (pytest.approx(opened) if isinstance(stored, float) else opened)
 
-    assert within(json.loads(STORED), json.loads(Trace.from_json(STORED).to_json()))
+    stored, trace = json.loads(STORED), Trace.from_json(STORED)
+    del stored["lanes"][3]["summary"]["hit_rate"]  # it counted a query accepted whole as a miss
+    assert within(stored, json.loads(trace.to_json()))
+    assert [(lane.id, lane.label, lane.view) for lane in trace.lanes][2:] == [
+        ("pard", "PARD", "slots"),
+        ("card", "CARD", "tree"),
+    ]
+    assert trace.lane("pard").options["k"] == stored["settings"]["pard_k"]
+
+
+def test_a_tie_is_a_gap_within_the_noise():
+    def race(pard_seconds, jitter):
+        """Lanes of eight rounds, whose passes are alternately longer and shorter by `jitter`."""
+        trace = doubles.race(Scripted(counting), Scripted(lambda _: 7), methods="baseline,pard", max_new_tokens=8)
+        for lane, seconds in zip(trace.lanes, (1, pard_seconds), strict=True):
+            for index, round_ in enumerate(lane.rounds):
+                round_.start, round_.end = index * seconds, (index + 1) * seconds
+                round_.spans = [Span(model="target", start=0, end=0.5 + jitter * (-1) ** index, tokens=1)]
+        return [lane.id for lane in leaders(trace)]
+
+    assert race(0.9, jitter=0) == ["pard"]
+    assert race(1.1, jitter=0) == ["baseline"]
+    assert race(0.96, jitter=0) == ["pard", "baseline"]
+    assert race(0.9, jitter=0.2) == ["pard", "baseline"]
 
 
 def test_a_trace_survives_saving(engine, tmp_path):
@@ -68,7 +93,7 @@ def test_stored_figures_are_recomputed():
     [
         (STORED[:500], "not valid JSON"),
         ("[]", "not a Draftrace trace"),
-        ('{"format_version": 2}', "version 2; update Draftrace"),
+        ('{"format_version": 3}', "version 3; update Draftrace"),
         ('{"format_version": 1}', "damaged: prompt is missing"),
         (STORED.replace('"accepted"', '"stolen"'), r"damaged: lanes\.\d\.rounds.*state should be"),
         (STORED.replace('"token_ids":[', '"token_ids":[1,'), "token_ids differ"),
@@ -93,7 +118,7 @@ def test_any_damage_gives_a_trace_or_a_message(data):
     holder[key] = data.draw(st.sampled_from([None, -1, 0, 1e308, float("nan"), 10**30, "", "x", True, [], [[]], {}]))
     with contextlib.suppress(DraftraceError):
         trace = Trace.from_json(json.dumps(value))
-        assert Trace.from_json(trace.to_json()).lanes == trace.lanes
+        assert Trace.from_json(trace.to_json()).to_json() == trace.to_json()
 
 
 @pytest.mark.parametrize(
@@ -102,5 +127,6 @@ def test_any_damage_gives_a_trace_or_a_message(data):
 def test_each_example_has_a_whole_recording(example):
     trace = Trace.load(ASSETS / "recordings" / f"{example['name']}.json")
     assert trace.prompt == example["prompt"]
-    assert [lane.summary.identical for lane in trace.lanes] == [True] * 4
-    assert (trace.lane("card").summary.overlap_seconds > 0) == (trace.settings["card_schedule"] == "overlapped")
+    assert [lane.summary.identical for lane in trace.lanes] == [True] * len(trace.lanes)
+    assert [lane.id for lane in trace.lanes] == [plan.id for plan in Settings(**example["settings"]).plans]
+    assert all((lane.summary.overlap_seconds > 0) == (lane.method == "card") for lane in trace.lanes)
