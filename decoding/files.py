@@ -63,6 +63,17 @@ def read_bytes(path: Path, limit: int | None = None) -> bytes:
     return data
 
 
+def decode_text(data: bytes, name: str) -> str:
+    """UTF-8, or what a byte-order mark says: the rule by which `json.loads` reads bytes."""
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise DraftraceError(
+            f"{name}, line {line}: this is not {error.encoding.upper()} text. Save it as UTF-8."
+        ) from None
+
+
 def parse_json(data: str | bytes, name: str) -> Any:
     """JSON in any Unicode encoding, nested no deeper than the limit, whose strings are real text."""
     too_deep = DraftraceError(f"{name} is nested deeper than the limit of {MAX_JSON_DEPTH} levels.")
@@ -81,10 +92,10 @@ def parse_json(data: str | bytes, name: str) -> Any:
         containers = [
             item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
         ]
+        if not containers:
+            return value
         level = [child for children in containers for child in children]
-    if containers:
-        raise too_deep
-    return value
+    raise too_deep
 
 
 def claim_folder(folder: Path, job: dict[str, Any]) -> None:

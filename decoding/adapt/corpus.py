@@ -26,7 +26,7 @@ _BATCH_TOKENS = 14_847  # stored work is filed by batch, so a change here would 
 
 def split(prompts: list[Prompt], recipe: Recipe) -> tuple[list[Prompt], list[Prompt]]:
     """(training, held-out) prompts. Both take the categories in turn; a small one repeats in training."""
-    distinct = list({prompt.text: prompt for prompt in prompts}.values())
+    distinct = list({json.dumps(prompt.content): prompt for prompt in prompts}.values())
     if len(distinct) < 2:
         raise DraftraceError("Training needs at least two different prompts: one is held out.")
     random.Random(recipe.seed).shuffle(distinct)
@@ -56,7 +56,7 @@ def answer_prompts(
     progress: Progress,
 ) -> list[Answer]:
     """Each batch is one file in `folder`, so processes share the work and a restart skips what is done."""
-    encoded = [encode_prompt(writer.tokenizer, read_conversation(prompt.text), raw=recipe.raw) for prompt in prompts]
+    encoded = [encode_prompt(writer.tokenizer, read_conversation(prompt.content), raw=recipe.raw) for prompt in prompts]
     longest = max(map(len, encoded)) + recipe.answer_tokens
     if longest > (room := min(writer.context_length, draft.context_length, MAX_POSITIONS)):
         raise DraftraceError(f"The longest prompt and its answer take {longest} tokens; the models hold {room}.")

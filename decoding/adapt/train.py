@@ -48,7 +48,7 @@ def adapt(
     training, held_out = split(prompts, recipe)
 
     work = out.with_name(out.name + ".work")
-    digest = hashlib.sha256(json.dumps([prompt.text for prompt in training + held_out]).encode()).hexdigest()
+    digest = hashlib.sha256(json.dumps([prompt.content for prompt in training + held_out]).encode()).hexdigest()
     with accelerator.main_process_first():
         # A run may be given more steps, or another pace, and go on.
         claim_folder(work, recipe.model_dump(exclude={"steps", "batch", "learning_rate"}) | {"prompts": digest})

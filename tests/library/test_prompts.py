@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from decoding import DraftraceError
 from decoding.bench.prompts import BUNDLED_PROMPTS, read_prompts
+from decoding.conversation import read_conversation
 
 TWO = ["café", "你好"]
 CLEAN = {
@@ -24,6 +25,7 @@ SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "utf-32": lambda text: text.encode("utf-32"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "blank-rows": lambda text: ("\n" + text.replace("\n", "\n \n")).encode(),
@@ -35,9 +37,9 @@ SAVED = {
 def read(tmp_path_factory):
     folder = tmp_path_factory.mktemp("prompts")
 
-    def read(name, content):
+    def read(name, content, column=None):
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return [prompt.text for prompt in read_prompts(folder / name, name)]
+        return [prompt.content for prompt in read_prompts(folder / name, name, column=column)]
 
     return read
 
@@ -61,7 +63,20 @@ def test_every_saved_form_gives_the_clean_files_prompts(read, name, form):
         ("a.json", '{"name": "mine", "prompts": ["café", "你好"]}'),
         ("a.json", '{"question": "café"}\n{"Text": "你好"}'),
         ("a.jsonl", '{"turns": ["café", "more"], "category": null}\n{"data": "你好", "solution": "x"}'),
-        ("a.jsonl", '{"messages": [{"role": "system", "content": "x"}, {"role": "user", "content": "café"}]}\n"你好"'),
+        ("a.jsonl", '[{"role": "user", "content": "café"}]\n"你好"'),
+        ("a.jsonl", '[{"role": "user", "content": "café"}]\n[{"role": "user", "content": "你好"}]'),
+        ("a.json", '{"prompt": ["café", "你好"], "category": ["a", "b"]}'),
+        ("a.json", '{"prompt": {"0": "café", "1": "你好"}, "n": {"0": 1, "1": 2}}'),
+        ("a.json", '{"requests": [{"params": {"prompt": "café"}}, {"params": {"prompt": "你好"}}]}'),
+        ("a.json", '{"features": [], "rows": [{"row": {"question": "café"}}, {"row": {"question": "你好"}}]}'),
+        ("a.csv", "Prompts, December\nid,prompt\n1,café\n2,你好\n"),
+        ("a.csv", "Our test, prompts\nprompt\ncafé\n你好\n"),
+        ("a.csv", "Prompts, December\nquestion,notes\ncafé,\n你好,\n"),
+        ("a.csv", "Prompts;December;\nfrom the chat log;;\n;;\nnr;question;notes\n1;café;\n2;你好;\n"),
+        ("a.csv", '"Support, prompts",\nnr,question\n1,café\n2,你好\n'),
+        ("a.csv", "Prompts\nquestion\ncafé\n你好\n"),
+        ("a.csv", "prompts,kind\ncafé,question\n你好,text\n"),
+        ("a.txt", "Prompts of May\t\n\t\nid\tprompt\n1\tcafé\n2\t你好\n"),
     ],
 )
 def test_other_shapes(read, name, content):
@@ -82,7 +97,10 @@ def test_commas_quotes_and_lines_stay_in_a_prompt(read):
     [
         ("a.txt", "\n \n", "a.txt holds no prompts"),
         ("a.txt", "ok\ncafé".encode("cp1252"), "a.txt, line 2: this is not UTF-8"),
-        ("a.txt", "hello".encode("utf-16-le"), "a.txt, line 1: .* no byte-order mark"),
+        ("a.txt", b"PK\x03\x04\0\0", "a.txt, line 1: it has a NUL byte"),
+        ("a.xlsx", b"PK\x03\x04\xff", "a.xlsx is a workbook. Save its sheet as CSV"),
+        ("a.jsonl.gz", b"\x1f\x8b", "compressed"),
+        ("a.parquet", b"PAR1 cut short", "a.parquet is not a whole Parquet file"),
         ("a.csv", "one,two\n1,2\n", "a.csv, line 1: no header"),
         ("a.csv", "id,prompt\n1,one\n2,one, two\n", "a.csv, line 3: it has more cells"),
         ("a.csv", 'id,prompt\n1,"open\n2,two\n', "a.csv, line 2: the quotes"),
@@ -137,4 +155,4 @@ PIECES = ["prompt", '"prompt"', '"turns"', "text", *'{}[]:,;"\t\n\r\0 1\\', "nul
 )
 def test_any_file_gives_prompts_or_a_message(read, name, content):
     with contextlib.suppress(DraftraceError):
-        assert all(text.strip() for text in read(name, content))
+        assert all(read_conversation(prompt) for prompt in read(name, content))

@@ -1,0 +1,100 @@
+"""Reads prompt files: `formats` finds a file's rows, and `layouts` the question in each row."""
+
+import random
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+from decoding.bench.prompts.formats import read_rows
+from decoding.bench.prompts.layouts import Reading, read_row
+from decoding.errors import DraftraceError
+from decoding.files import ASSETS
+
+BUNDLED_PROMPTS = ASSETS / "prompts.jsonl"
+
+
+@dataclass(frozen=True)
+class Prompt:
+    content: str | list[dict[str, str]]  # what is raced: one user message as a string, or else messages
+    category: str = "general"
+    place: str = ""  # the file and line, for messages
+
+    @property
+    def text(self) -> str:
+        """The last user message, to show the prompt by."""
+        return self.content if isinstance(self.content, str) else self.content[-1]["content"]
+
+
+@dataclass(frozen=True)
+class PromptFile:
+    prompts: list[Prompt]
+    read_from: list[str]  # the columns that made the first prompt
+    columns: list[str]  # of all rows
+    unused: list[str]  # the columns that no row was read from
+    skipped: list[str]  # the place of each row that can't be raced, and why
+
+    def describe(self) -> list[str]:
+        """Lines that let a user check how the file was read."""
+        first = self.prompts[0]
+        messages = [{"role": "user", "content": first.content}] if isinstance(first.content, str) else first.content
+        turns = [f"  {message['role']}: {_excerpt(message['content'])}" for message in messages]
+        if len(turns) > 6:
+            turns[2:-3] = [f"  ({len(turns) - 5} more messages)"]
+        source = f" from {_excerpt(', '.join(self.read_from))}" if self.read_from else ""
+        unused = [f"Unused columns: {_excerpt(', '.join(self.unused), 400)}."] if self.unused else []
+        return [f"{first.place} was read{source} as:", *turns, *unused]
+
+
+def read_prompt_file(
+    path: Path, name: str | None = None, *, column: str | None = None, skip: bool = False
+) -> PromptFile:
+    """Read a file of prompts. `name` is what messages call it, and `column` says where the prompt is in a row.
+
+    Raises DraftraceError with the line and the cause. With `skip`, rows that can't be raced are listed instead.
+    """
+    name = name or str(path)
+    readings: list[tuple[str, Reading]] = []
+    skipped = []
+    for place, row in read_rows(path, name, column):
+        try:
+            readings.append((place, read_row(row, column)))
+        except DraftraceError as error:
+            skipped.append(f"{place}: {error}")
+    if skipped and not (skip and readings):
+        count = f" {len(skipped)} of its {len(skipped) + len(readings)} rows can't be raced."
+        raise DraftraceError(skipped[0] + (count if len(skipped) > 1 else ""))
+    if not readings:
+        raise DraftraceError(f"{name} holds no prompts.")
+    spellings: dict[str, str] = {}
+    prompts = []
+    for place, reading in readings:
+        category = reading.category or Prompt.category
+        spelling = spellings.setdefault(unicodedata.normalize("NFKC", category).casefold(), category)
+        prompts.append(Prompt(reading.content, spelling, place))
+    columns = list(dict.fromkeys(column for _, reading in readings for column in reading.columns))
+    used = {column for _, reading in readings for column in reading.used}
+    unused = [column for column in columns if column not in used and column != "category"]
+    return PromptFile(prompts, readings[0][1].used, columns, unused, skipped)
+
+
+def read_prompts(path: Path, name: str | None = None, *, column: str | None = None) -> list[Prompt]:
+    return read_prompt_file(path, name, column=column).prompts
+
+
+def sample_prompts(prompts: list[Prompt], limit: int | None, seed: int = 0) -> list[Prompt]:
+    """Up to `limit` prompts drawn at random, in the file's order. A larger limit keeps a smaller one's prompts."""
+    if limit is None:
+        return prompts
+    if limit < 1:
+        raise DraftraceError(f"limit should be 1 or more, not {limit}.")
+    draw = random.Random(seed).random  # the one method whose sequence Python keeps between versions
+    ranked = sorted(range(len(prompts)), key=lambda _: draw())
+    return [prompts[index] for index in sorted(ranked[:limit])]
+
+
+def _excerpt(text: str, width: int = 160) -> str:
+    """One line that is safe for a terminal. It keeps both ends of a long text, so that an appended part shows."""
+    text = " ".join(text.split())
+    if len(text) > width:
+        text = f"{text[: width * 2 // 3]} … {text[-width // 3 :]}"
+    return "".join(character if character.isprintable() else "\ufffd" for character in text)

@@ -1,0 +1,222 @@
+"""A row is raced as the model would be asked it: every part of the question, and none of the answer."""
+
+import contextlib
+import csv
+import json
+
+import pyarrow
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from decoding import DraftraceError
+from decoding.bench.prompts import Prompt, names, read_prompt_file, read_prompts, sample_prompts
+from decoding.bench.prompts.layouts import read_row
+from decoding.conversation import read_conversation
+
+
+def turns(*pairs, role="role", content="content"):
+    return [{role: who, content: text} for who, text in pairs]
+
+
+def parts(text, kind="text"):
+    return [{"type": kind, "text": text}]
+
+
+TALK = turns(("system", "Be brief"), ("user", "Hi"), ("assistant", "Hello"), ("user", "Name three rivers"))
+BRIEF = TALK[:2]
+ANSWER = turns(("assistant", "SECRET"))
+IN_PARTS = [{"role": turn["role"], "content": parts(turn["content"])} for turn in TALK]
+SHAREGPT = turns(
+    *zip(["system", "human", "gpt", "human", "gpt"], [turn["content"] for turn in TALK + ANSWER], strict=True),
+    role="from",
+    content="value",
+)
+GEMINI = [
+    {"role": who, "parts": [{"text": text}]}
+    for who, text in [("user", "Hi"), ("model", "Hello"), ("user", "Name three rivers")]
+]
+ALPACA = {"instruction": "Translate", "input": "Good night", "output": "SECRET"}
+TRAINING_TEXT = "### Instruction:\nTranslate\n### Input:\nGood night\n### Response:\nSECRET"
+LAYOUTS = {
+    "openai": ({"model": "m", "messages": TALK, "user": "u-17"}, TALK),
+    "answered": ({"messages": TALK + ANSWER}, TALK),
+    "parts": ({"messages": IN_PARTS}, TALK),
+    "one-part": ({"messages": [{"role": "user", "content": parts("Hi")}]}, "Hi"),
+    "developer": ({"messages": turns(("developer", "Be brief"), ("user", "Hi"))}, BRIEF),
+    "openai-batch": ({"custom_id": "1", "url": "/v1/chat/completions", "body": {"messages": TALK}}, TALK),
+    "responses": ({"instructions": "Be brief", "input": "Hi"}, BRIEF),
+    "responses-items": ({"body": {"input": [{"role": "user", "content": parts("Hi", "input_text")}]}}, "Hi"),
+    "anthropic": ({"system": parts("Be brief"), "messages": TALK[1:]}, TALK),
+    "anthropic-batch": ({"custom_id": "1", "params": {"system": "Be brief", "messages": TALK[1:]}}, TALK),
+    "gemini": ({"request": {"systemInstruction": {"parts": [{"text": "Be brief"}]}, "contents": GEMINI}}, TALK),
+    "log": ({"request": {"body": json.dumps({"messages": TALK})}, "response": {"text": "SECRET"}}, TALK),
+    "sharegpt": ({"id": "a", "conversations": SHAREGPT}, TALK),
+    "wildchat": ({"conversation": TALK + ANSWER, "turn": 2}, TALK),
+    "ultrachat": ({"prompt": "Hi", "messages": TALK + ANSWER}, TALK),
+    "trl": ({"prompt": TALK, "completion": ANSWER}, TALK),
+    "preference": ({"chosen": TALK + ANSWER, "rejected": TALK + ANSWER}, TALK),
+    "hh": ({"chosen": "\n\nHuman: Hi\n\nAssistant: Hello\n\nHuman: Name three rivers\n\nAssistant: SECRET"}, TALK[1:]),
+    "guanaco": ({"text": "### Human: Hi### Assistant: SECRET"}, "Hi"),
+    "exchanges": (
+        {"conversation": [{"input": "Hi", "output": "Hello"}, {"input": "Name three rivers", "output": "SECRET"}]},
+        TALK[1:],
+    ),
+    "history": ({"system": "Be brief", "history": [["Hi", "Hello"]], "instruction": "Name three rivers"}, TALK),
+    "alpaca": (ALPACA, "Translate\n\nGood night"),
+    "alpaca-no-input": (ALPACA | {"input": ""}, "Translate"),
+    "alpaca-text": (ALPACA | {"text": TRAINING_TEXT}, "Translate\n\nGood night"),
+    "alpaca-prompt": (ALPACA | {"prompt": TRAINING_TEXT}, "Translate\n\nGood night"),
+    "dolly": ({"instruction": "When?", "context": "In May.", "response": "SECRET"}, "When?\n\nIn May."),
+    "squad": ({"question": "When?", "context": "In May.", "answers": {"text": ["SECRET"]}}, "In May.\n\nWhen?"),
+    "orca": ({"system_prompt": "Be brief", "question": "Hi", "response": "SECRET"}, BRIEF),
+    "no-system": ({"system": "", "question": "Hi"}, "Hi"),
+    "query": ({"query": "Hi", "response": "SECRET"}, "Hi"),
+    "input-output": ({"input": "Hi", "output": "SECRET"}, "Hi"),
+    "mmlu": ({"question": "Which?", "choices": ["one", "two"], "answer": 1}, "Which?\n\nA. one\nB. two"),
+    "arc": ({"question": "Which?", "choices": {"text": ["x", "y"], "label": ["A", "B"]}}, "Which?\n\nA. x\nB. y"),
+    "mt-bench": ({"turns": ["Hi", "Again"], "reference": ["SECRET", "SECRET"]}, "Hi"),
+    "arena-hard": ({"turns": [{"content": "Hi"}]}, "Hi"),
+    "mbpp": ({"text": "Write f.", "code": "SECRET", "test_list": ["assert f()"]}, "Write f."),
+    "a-list-as-text": ({"prompt": '["a", "b"]'}, '["a", "b"]'),
+}
+
+
+def save_table(path, rows, flatten):
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows({k: v if isinstance(v, str) else flatten(v) for k, v in row.items()} for row in rows)
+
+
+SAVERS = {
+    "a.jsonl": lambda path, rows: path.write_text("\n".join(map(json.dumps, rows))),
+    "a.json": lambda path, rows: path.write_text(json.dumps(rows, indent=1)),
+    "one.json": lambda path, rows: path.write_text(json.dumps(rows[0], indent=1)),
+    "a.csv": lambda path, rows: save_table(path, rows, json.dumps),
+    "pandas.csv": lambda path, rows: save_table(path, rows, repr),
+    "a.parquet": lambda path, rows: parquet.write_table(pyarrow.Table.from_pylist(rows), path),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(*rows, **options):
+        SAVERS["a.jsonl"](tmp_path / "a.jsonl", rows)
+        return read_prompt_file(tmp_path / "a.jsonl", "a.jsonl", **options)
+
+    return read
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_layout_reads_the_same_in_every_format(tmp_path, layout):
+    row, expected = LAYOUTS[layout]
+    for name, save in SAVERS.items():
+        save(tmp_path / name, [row, row])
+        contents = [prompt.content for prompt in read_prompts(tmp_path / name)]
+        assert contents == [expected] * (1 if name == "one.json" else 2), name
+
+
+def test_lists_as_numpy_prints_them():
+    assert read_row({"turns": "['Hi' \"It's me\"]"}).content == "Hi"
+    printed = "[{'role': 'system', 'content': 'Be brief'}\n {'role': 'user', 'content': 'Hi'}]"
+    assert read_row({"messages": printed}).content == BRIEF
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"messages": [{"role": "user", "content": [*parts("Hi"), {"type": "image_url"}]}]}, "message 1 .*image_url"),
+        ({"contents": [{"role": "user", "parts": [{"inlineData": {}}]}]}, "inlineData"),
+        ({"question": "What is this?", "image": "cat.png"}, "it has image"),
+        ({"messages": TALK, "tools": [{"type": "function"}]}, "it has tools"),
+        ({"messages": [TALK[1], {"role": "assistant", "tool_calls": [{}]}, TALK[3]]}, "message 2 has tool_calls"),
+        ({"messages": [*TALK[:3], {"role": "customer", "content": "More"}]}, "message 4 has the role 'customer'"),
+        ({"messages": ANSWER}, "no message from the user"),
+        ({"messages": ["Hi", "Hello"]}, "no roles"),
+        ({"messages": '[{"role": "user", "content": "cut sh'}, "not valid JSON"),
+        ({"messages": TALK, "question": "Other"}, "both question and messages"),
+        ({"text": "<s>[INST] Hi [/INST] SECRET</s>"}, "holds the answer"),
+        ({"question": "Why?", "context": {"title": "x"}}, "its context is not text"),
+        ({"frage": "Hi"}, "no field holds a prompt among 'frage'.*--column"),
+    ],
+)
+def test_what_cannot_be_raced_whole_is_refused_by_name(read, row, message):
+    with pytest.raises(DraftraceError, match=f"a.jsonl, line 2: .*{message}"):
+        read({"prompt": "fine"}, row)
+
+
+def test_such_rows_are_counted_and_skipped_on_request(read):
+    rows = {"prompt": ""}, {"prompt": "fine"}, {"prompt": "a", "images": ["x"]}
+    with pytest.raises(DraftraceError, match="2 of its 3 rows"):
+        read(*rows)
+    file = read(*rows, skip=True)
+    assert [prompt.content for prompt in file.prompts] == ["fine"]
+    assert [reason.split(":")[0] for reason in file.skipped] == ["a.jsonl, line 1", "a.jsonl, line 3"]
+
+
+@pytest.mark.parametrize(
+    ("row", "column", "expected"),
+    [
+        (ALPACA, "Instruction", "Translate"),
+        (ALPACA, "input, instruction", "Good night\n\nTranslate"),
+        ({"log": {"system": "Be brief", "messages": TALK[1:], "tools": [1]}}, "log.messages", TALK),
+        ({"log": {"messages": TALK}}, "log", TALK),
+        ({"log.text": "Hi"}, "log.text", "Hi"),
+        ({"prompt": ["Hi", "Again"]}, "prompt.1", "Again"),
+    ],
+)
+def test_a_chosen_column(tmp_path, row, column, expected):
+    for name in ("a.jsonl", "a.csv", "a.parquet"):
+        SAVERS[name](tmp_path / name, [row, row])
+        assert read_prompts(tmp_path / name, column=column)[0].content == expected, name
+        with pytest.raises(DraftraceError, match="column 'nowhere'"):
+            read_prompts(tmp_path / name, column="nowhere")
+
+
+def test_the_description_shows_the_first_row_and_the_unused_columns(read):
+    first = {"id": 1, "category": "chat", "body": {"model": "m", "system": "Be\nbrief\x1b", "messages": TALK[1:2]}}
+    assert read(first, ALPACA).describe() == [
+        "a.jsonl, line 1 was read from body.messages, body.system as:",
+        "  system: Be brief\ufffd",
+        "  user: Hi",
+        "Unused columns: id, body.model, output.",
+    ]
+
+
+def test_categories_that_differ_by_case_are_one(read):
+    file = read(*({"prompt": "a", "category": category} for category in ["Code", "code ", "CODE", None, "General"]))
+    assert [prompt.category for prompt in file.prompts] == ["Code"] * 3 + ["general"] * 2
+
+
+def test_a_sample_is_seeded_ordered_and_grows_with_its_limit():
+    prompts = [Prompt(f"{number:03}") for number in range(100)]
+    few, more = ([prompt.text for prompt in sample_prompts(prompts, limit)] for limit in (3, 30))
+    assert few == ["035", "040", "052"]
+    assert set(few) < set(more) and more == sorted(more)
+    assert sample_prompts(prompts, 3, seed=1) != sample_prompts(prompts, 3)
+    assert sample_prompts(prompts, 1000) == sample_prompts(prompts, None) == prompts
+    with pytest.raises(DraftraceError, match="limit"):
+        sample_prompts(prompts, 0)
+
+
+KEYS = st.sampled_from(
+    sorted({*names.PROMPTS, *names.CHOICES, "system", "context", "history", "body", "role", "content", "type", "parts"})
+)
+VALUES = st.recursive(
+    st.sampled_from([None, 0, True, "", "Hi", "user", "[1]", '["a"]', "{'prompt': 1}", TALK]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=400)
+@given(
+    st.dictionaries(KEYS, VALUES, max_size=3) | VALUES, st.sampled_from([None, None, "input", "body.0", "text,data"])
+)
+def test_any_row_gives_a_conversation_or_a_message(row, column):
+    content = "none"
+    with contextlib.suppress(DraftraceError):
+        content = read_row(row, column).content
+    assert read_conversation(content)
