@@ -24,7 +24,7 @@ def read_conversation(prompt: Prompt, system: str | None = None) -> list[Message
     elif isinstance(prompt, list | tuple):
         if len(prompt) > limits.MAX_MESSAGES:
             raise DraftraceError(f"The prompt has {len(prompt)} messages; the limit is {limits.MAX_MESSAGES}.")
-        messages = [_read_message(message, f"Message {number}") for number, message in enumerate(prompt, 1)]
+        messages = [read_message(message, f"Message {number}") for number, message in enumerate(prompt, 1)]
     else:
         raise DraftraceError(f"The prompt should be text or a list of messages, not {type(prompt).__name__}.")
     if messages and messages[-1].role != "user":
@@ -41,7 +41,7 @@ def read_conversation(prompt: Prompt, system: str | None = None) -> list[Message
     return messages
 
 
-def _read_message(message: Any, name: str) -> Message:
+def read_message(message: Any, name: str) -> Message:
     if isinstance(message, Message):
         return message
     if not isinstance(message, Mapping) or "role" not in message:

@@ -6,7 +6,7 @@ import re
 import warnings
 from typing import Any
 
-from decoding.conversation import Message, _read_message
+from decoding.conversation import Message, read_message
 from decoding.errors import DraftraceError
 
 _ROLE_KEYS = ("role", "from", "speaker", "author", "sender")
@@ -68,12 +68,12 @@ def read_turns(turns: list[Any], *, whole: bool = False) -> list[Message]:
             spelt.pop()
         if not spelt:
             raise DraftraceError("its conversation has no message from the user.")
-    return [_read_message(message, f"message {number}") for number, message in enumerate(spelt, 1)]
+    return [read_message(message, f"message {number}") for number, message in enumerate(spelt, 1)]
 
 
 def read_text(content: Any, name: str) -> str:
     """The text of a string or of a list of parts, such as Anthropic's or Gemini's system prompt."""
-    return _read_message({"role": "user", "content": _parts(content)}, name).content
+    return read_message({"role": "user", "content": _parts(content)}, name).content
 
 
 def _spell(turn: Any) -> list[dict[str, Any]]:
