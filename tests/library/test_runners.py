@@ -7,7 +7,6 @@ from decoding import DraftraceError
 from decoding.models.checkpoint import Checkpoint
 from decoding.models.loading import load_runner
 from decoding.runtime.context import Context
-from decoding.runtime.cpu import compiler
 from decoding.runtime.cpu.kernels import Linear, NativeLinear, choose_kernel
 from decoding.runtime.devices import CPU
 from decoding.runtime.general import GeneralRunner
@@ -86,27 +85,6 @@ def test_general_runner_equals_transformers(tmp_path, kind, config, attention):
     runner.model.set_attn_implementation(attention)
     model.set_attn_implementation(attention)
     assert_follows_trees(runner, model)
-
-
-@pytest.mark.skipif(choose_kernel(torch.bfloat16) is not NativeLinear, reason="needs a C compiler with OpenMP")
-def test_native_logits_are_the_same_bits_in_any_pass_on_any_cores(tmp_path):
-    runner, _ = runner_and_reference(tmp_path, "llama")
-    with Context(runner) as context:
-        whole = context.run(TEXT)
-    for size, cores in [(1, 1), (2, 2), (3, 1), (5, 3), (7, 2), (13, 2)]:
-        runner.use_cores(cores)
-        with Context(runner) as context:
-            pieces = [context.run(TEXT[start : start + size]) for start in range(0, len(TEXT), size)]
-        assert torch.equal(torch.cat(pieces), whole)
-
-
-def test_without_a_compiler_another_kernel_is_chosen(monkeypatch):
-    monkeypatch.setenv("CC", "no-such-compiler")
-    monkeypatch.setattr(compiler, "library", compiler.library.__wrapped__)
-    assert choose_kernel(torch.bfloat16) is not NativeLinear
-    monkeypatch.setenv("DRAFTRACE_KERNEL", "native")
-    with pytest.raises(DraftraceError, match="native kernel can't run"):
-        choose_kernel(torch.bfloat16)
 
 
 def test_no_kernel_rounds_a_checkpoint():

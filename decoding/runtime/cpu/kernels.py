@@ -1,8 +1,6 @@
 """The matrix kernels. On a CPU the choice decides whether speculation pays at all."""
 
-import contextlib
 import ctypes
-import mmap
 import os
 import warnings
 
@@ -11,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from decoding.errors import DraftraceError
-from decoding.runtime.cpu import compiler
+from decoding.runtime.cpu import compiler, pages
 
 
 class Linear:
@@ -42,10 +40,11 @@ class PackedLinear(Linear):
 
 
 class Matrix(ctypes.Structure):
-    """native.c's Matrix."""
+    """matrix.h's Matrix."""
 
     _fields_ = (
         ("panels", ctypes.c_void_p),
+        ("scales", ctypes.c_void_p),
         ("bias", ctypes.c_void_p),
         ("outputs", ctypes.c_int),
         ("inputs", ctypes.c_int),
@@ -58,33 +57,39 @@ class NativeLinear(Linear):
     name = "native"
 
     def __init__(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> None:
-        library = compiler.library()
-        if library is None:
-            raise RuntimeError("it needs a C compiler with OpenMP")
+        self.library = library = compiler.library()
         outputs, inputs = weight.shape
         weight = weight.to(torch.bfloat16).contiguous()
-        self.library, self.bias = library, bias
-        self.panels = _huge_pages((outputs + -outputs % library.block_rows()) * inputs * 2)
+        self.bias = bias
+        self.rows = outputs + -outputs % (2 * library.panel_rows())
+        self.columns = inputs + -inputs % library.group_columns()
+        self.panels = pages.zeros(self.rows * self.columns * 2)
         library.pack(address(weight), address(self.panels), outputs, inputs)
-        self.matrix = Matrix(address(self.panels), address(bias), outputs, inputs)
+        self.matrix = Matrix(address(self.panels), None, address(bias), outputs, inputs)
 
     def __call__(self, x: Tensor) -> Tensor:
         x = x.contiguous()
-        y = x.new_empty(len(x), self.matrix.outputs)
-        self.library.linear(ctypes.byref(self.matrix), address(x), address(y), len(x), torch.get_num_threads())
+        scratch, y = x.new_empty(len(x), self.columns), x.new_empty(len(x), self.matrix.outputs)
+        self.library.linear(ctypes.byref(self.matrix), *map(address, (x, scratch, y)), len(x), torch.get_num_threads())
         return y
+
+
+class Int8Linear(NativeLinear):
+    """A native layer rounded to int8, with a scale for each row. Only drafts use it."""
+
+    name = "native-int8"
+
+    def __init__(self, exact: NativeLinear) -> None:
+        self.library, self.bias, self.rows, self.columns = exact.library, exact.bias, exact.rows, exact.columns
+        self.panels, self.scales = pages.zeros(self.rows * self.columns), torch.empty(self.rows)
+        tensors = exact.panels, self.panels, self.scales
+        self.library.quantise(*map(address, tensors), self.rows // self.library.panel_rows(), self.columns)
+        sizes = exact.matrix.outputs, exact.matrix.inputs
+        self.matrix = Matrix(*map(address, (self.panels, self.scales, self.bias)), *sizes)
 
 
 def address(tensor: Tensor | None) -> ctypes.c_void_p:
     return ctypes.c_void_p(None if tensor is None else tensor.data_ptr())
-
-
-def _huge_pages(size: int) -> Tensor:
-    """Memory on 2 MB pages where the system has them: a pass then streams without TLB misses."""
-    memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    with contextlib.suppress(AttributeError, OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    return torch.frombuffer(memory, dtype=torch.uint8)
 
 
 # Fastest first, each with the checkpoint dtypes that it holds without changing the model.
@@ -101,19 +106,37 @@ def choose_kernel(stored: torch.dtype) -> type[Linear]:
     if wanted := os.environ.get("DRAFTRACE_KERNEL"):
         if wanted not in named:
             raise DraftraceError(f"DRAFTRACE_KERNEL is {wanted!r}; choose from {', '.join(named)}.")
-        if stored not in _CANDIDATES[named[wanted]] or not _works(named[wanted]):
-            raise DraftraceError(f"The {wanted} kernel can't run {stored} weights on this machine.")
+        if stored not in _CANDIDATES[named[wanted]]:
+            raise DraftraceError(f"The {wanted} kernel can't run {stored} weights.")
+        if not _works(named[wanted]):
+            cause = _native_fault() if named[wanted] is NativeLinear else "this build of torch lacks it."
+            raise DraftraceError(f"The {wanted} kernel can't run on this machine: {cause}")
         return named[wanted]
     return next((kernel for kernel, held in _CANDIDATES.items() if stored in held and _works(kernel)), Linear)
 
 
+def kernel_notes(stored: torch.dtype) -> list[str]:
+    """What a reader of timings should know when the native kernel could hold these weights but can't run here."""
+    if os.environ.get("DRAFTRACE_KERNEL") or stored not in _CANDIDATES[NativeLinear] or _works(NativeLinear):
+        return []
+    return [f"Passes run on a slower kernel and without int8 drafts, so speculation gains less: {_native_fault()}"]
+
+
+def _native_fault() -> str:
+    try:
+        compiler.library()
+    except compiler.BuildError as error:
+        return str(error)
+    return "the native kernel was built, but computes wrong results. Set CC to another C compiler."
+
+
 def _works(kernel: type[Linear]) -> bool:
     generator = torch.Generator().manual_seed(0)
-    weight, bias, x = (torch.randn(shape, generator=generator) for shape in [(70, 50), (70,), (7, 50)])
+    weight, bias, x = (torch.randn(shape, generator=generator) for shape in [(70, 50), (70,), (16, 50)])
     weight = weight.bfloat16()
     try:
         linear = kernel(weight, bias, torch.float32)
         expected = F.linear(x, weight.float(), bias)
-        return all(torch.allclose(linear(x[:rows]), expected[:rows], atol=1e-4) for rows in range(1, 8))
+        return all(torch.allclose(linear(x[:rows]), expected[:rows], atol=1e-4) for rows in range(1, 17))
     except (RuntimeError, AttributeError):
         return False

@@ -1,0 +1,37 @@
+"""Memory for weights, on 2 MB pages where the system has them: a pass then streams without TLB misses."""
+
+import contextlib
+import mmap
+import threading
+import weakref
+
+import torch
+from torch import Tensor
+
+_PAGE = 2 << 20
+_BLOCK = 16 * _PAGE  # small matrices share a block, since each alone would fill no page
+_CACHE_LINE = 64
+
+
+class _Blocks(threading.local):
+    """The block that this thread is filling. It is freed with the last tensor cut from it."""
+
+    latest: "weakref.ref[mmap.mmap] | None" = None
+    used = 0
+
+
+_blocks = _Blocks()
+
+
+def zeros(size: int) -> Tensor:
+    """`size` bytes, starting on a cache line."""
+    block = _blocks.latest and _blocks.latest()
+    if block is None or _blocks.used + size > len(block):
+        block = mmap.mmap(-1, max(_BLOCK, size + -size % _PAGE) + _PAGE, flags=mmap.MAP_PRIVATE)
+        with contextlib.suppress(AttributeError, OSError):
+            block.madvise(mmap.MADV_HUGEPAGE)
+        _blocks.latest = weakref.ref(block)
+        _blocks.used = -torch.frombuffer(block, dtype=torch.uint8).data_ptr() % _PAGE
+    start = _blocks.used
+    _blocks.used += size + -size % _CACHE_LINE
+    return torch.frombuffer(block, dtype=torch.uint8, count=size, offset=start)
