@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 import math
+import statistics
 from collections.abc import Generator
 from pathlib import Path
 from time import perf_counter
@@ -21,9 +22,10 @@ from decoding.runtime.devices import cores, synchronize
 from decoding.runtime.overlap import Overlap
 from decoding.runtime.runner import Runner
 
-_CPU_SIZES = (1, 2, 4, 6, 8, 9, 12, 16)
+_CPU_SIZES = (1, 2, 4, 6, 8, 10, 12, 14, 16)
 _GPU_SIZES = (1, 2, 4, 8, 9, 13, 16, 17, 32)
-_REPEATS = 3
+_REPEATS = 5
+_TEXT = 96  # cache entries before each timed pass
 _STORED = TypeAdapter(Machine)
 
 
@@ -39,19 +41,24 @@ def measure(runners: dict[str, Runner], longest: int) -> Generator[None, None, M
     sizes = [size for size in (_GPU_SIZES if machine.on_gpu else _CPU_SIZES) if size <= longest]
     costs: dict[str, Costs] = {}
     for role, runner in runners.items():
-        yield from runner.prepare(sizes[-1], sizes[-1])
-        costs[role] = dict.fromkeys(sizes, math.inf)
-        for size in sizes * _REPEATS:  # in turn, so that a slow spell can't make one size look dear
-            with Context(runner) as context:
-                seconds = time_pass(context, size, 1, masks=size // 2 if role == "pard" else 0)
-            costs[role][size] = min(costs[role][size], seconds)
-            yield
-        # A larger pass can do a smaller one's work, so anything else is noise.
-        costs[role] = {size: round(min(costs[role][s] for s in sizes if s >= size), 7) for size in sizes}
+        yield from runner.prepare(sizes[-1], _TEXT + sizes[-1])
+        times: dict[int, list[float]] = {size: [] for size in sizes}
+        with Context(runner) as context:
+            while context.read([1] * min(_TEXT, longest - sizes[-1])):
+                yield
+            for size in sizes * _REPEATS:  # in turn, so that a slow spell can't make one size look dear
+                times[size].append(time_pass(context, size, 1, masks=size // 2 if role == "pard" else 0))
+                yield
+        costs[role] = dict(zip(sizes, _rising([statistics.median(times[size]) for size in sizes]), strict=True))
     machine = dataclasses.replace(machine, costs=costs)
     if machine.on_gpu and "draft" in runners and not machine.dedicated:
         machine = dataclasses.replace(machine, sharing=measure_sharing(runners["target"], runners["draft"], machine))
     return machine
+
+
+def _rising(times: list[float]) -> list[float]:
+    """A larger pass does all of a smaller one's work, so a dip is noise. Meet it halfway from both sides."""
+    return [round((max(times[: index + 1]) + min(times[index:])) / 2, 7) for index in range(len(times))]
 
 
 def time_pass(context: Context, tokens: int, repeats: int, *, masks: int = 0) -> float:
@@ -69,7 +76,7 @@ def time_pass(context: Context, tokens: int, repeats: int, *, masks: int = 0) ->
 def measure_sharing(target: Runner, draft: Runner, machine: Machine) -> float:
     """How long a target pass and about as much drafting take at once, over how long they take in turn."""
     passes = min(8, max(1, round(machine.seconds("target", 4) / machine.seconds("draft", 4))))
-    best = math.inf
+    times = []
     with Overlap(target, draft, 1) as overlap, Context(target) as checking, Context(draft) as drafting:
 
         def draft_passes() -> None:
@@ -79,8 +86,8 @@ def measure_sharing(target: Runner, draft: Runner, machine: Machine) -> float:
             began = perf_counter()
             with overlap.drafting(draft_passes):
                 time_pass(checking, 4, 1)
-            best = min(best, perf_counter() - began)
-    return round(best / (machine.seconds("target", 4) + passes * machine.seconds("draft", 4)), 3)
+            times.append(perf_counter() - began)
+    return round(statistics.median(times) / (machine.seconds("target", 4) + passes * machine.seconds("draft", 4)), 3)
 
 
 def suggest_settings(machine: Machine) -> dict[str, Any]:
