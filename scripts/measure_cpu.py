@@ -1,12 +1,17 @@
 """Measure the default CPU preset against this machine's limits. Run it on an idle machine.
 
-python -m scripts.measure_cpu [start] [passes] [overhead] [length] [cod]    # default: all
+    python -m scripts.measure_cpu [start] [passes] [overhead] [length] [cod]
+
+The default is `start passes`, which takes about a minute.
 """
 
 import ctypes
+import functools
+import os
 import statistics
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -28,6 +33,26 @@ from decoding.trace.metrics import seconds
 
 PRESET = "smollm2"
 PROMPTS = [prompt.text for prompt in read_prompts(BUNDLED_PROMPTS)]
+SIZES = (1, 2, 4, 6, 8, 10, 12, 14, 16)
+CONTEXT, TURNS = 128, 15
+
+# It prints when it is ready, and its peak memory after a short race in the default lanes.
+_START = f"""
+import decoding
+engine = decoding.load({PRESET!r})
+list(engine.warm_up())
+print(flush=True)
+engine.race({PROMPTS[0]!r}, max_new_tokens=16)
+from decoding.runtime.devices import peak_memory
+print(peak_memory(set()))
+"""
+
+
+@functools.cache
+def warm_engine() -> Engine:
+    engine = load(PRESET)
+    list(engine.warm_up())
+    return engine
 
 
 def roofline() -> ctypes.CDLL:
@@ -40,24 +65,40 @@ def roofline() -> ctypes.CDLL:
     return library
 
 
-def passes(engine: Engine) -> None:
-    """Limits and sizes take turns, and each keeps its best: a shared machine has slow spells."""
-    library, sizes, limits, times = roofline(), [1, 2, 3, 4, 5, 6, 8, 12], [], []
-    with Context(engine.runners["target"]) as context:
-        context.run([1] * 96, rows=0)
-        for _ in range(10):
+def passes() -> None:
+    """Medians. Limits, models and sizes take turns, since a shared machine has slow spells."""
+    engine, library = warm_engine(), roofline()
+    target, draft = engine.runners["target"], engine.runners["draft"]
+    cases = {"Target": (target, cores()), "Draft, bf16": (draft, cores())}
+    if draft.int8() is not draft:
+        cases |= {"Draft, int8": (draft.int8(), cores()), "Draft, int8, one core": (draft.int8(), 1)}
+    limits, times = [], np.empty((TURNS, len(cases), len(SIZES)))
+    with ExitStack() as stack:
+        contexts = {runner: stack.enter_context(Context(runner)) for runner, _ in cases.values()}
+        for context in contexts.values():
+            context.run([1] * CONTEXT, rows=0)
+        for turn in times:
             limits.append([library.bytes_per_second(cores()), library.operations_per_second(cores())])
-            times.append([time_pass(context, size, 6) for size in sizes])
-    (bandwidth, arithmetic), best = np.max(limits, axis=0), np.min(times, axis=0)
-    floors = (
-        2 * engine.lineup.checkpoints["target"].parameters * np.maximum(1 / bandwidth, np.array(sizes) / arithmetic)
-    )
-    rows = [["ms", *(f"{time * 1e3:.0f}" for time in best)], ["Over the floor", *(f"{x:.2f}" for x in best / floors)]]
-    print_table(f"{bandwidth / 1e9:.1f} GB/s, {arithmetic / 1e9:.0f} GFLOP/s", ["Tokens", *map(str, sizes)], rows)
+            for row, (runner, count) in zip(turn, cases.values(), strict=True):
+                runner.use_cores(count)
+                row[:] = [time_pass(contexts[runner], size, 1) for size in SIZES]
+                runner.use_cores(cores())
+
+    (bandwidth, arithmetic), medians = np.median(limits, axis=0), np.median(times, axis=0)
+    parameters = engine.lineup.checkpoints["target"].parameters
+    floors = 2 * parameters * np.maximum(1 / bandwidth, np.array(SIZES) / arithmetic)
+    rows = [[f"{name}, ms", *(f"{time * 1e3:.1f}" for time in row)] for name, row in zip(cases, medians, strict=True)]
+    ratios = {"Target over one token": medians[0] / medians[0, 0], "Target over its floor": medians[0] / floors}
+    rows[1:1] = [[name, *(f"{ratio:.2f}×" for ratio in row)] for name, row in ratios.items()]
+    slowest, fastest = np.min(limits, axis=0) / 1e9, np.max(limits, axis=0) / 1e9
+    say(f"Memory: {bandwidth / 1e9:.0f} GB/s, from {slowest[0]:.0f} to {fastest[0]:.0f}")
+    say(f"Arithmetic: {arithmetic / 1e9:.0f} GFLOP/s, from {slowest[1]:.0f} to {fastest[1]:.0f}")
+    print_table(f"Medians of {TURNS} passes after {CONTEXT} tokens", ["Tokens", *map(str, SIZES)], rows)
 
 
-def overhead(engine: Engine) -> None:
+def overhead() -> None:
     """Whatever is on no clock: detokenising, display data, and writing each round and the trace as JSON."""
+    engine = warm_engine()
     began = perf_counter()
     for update in engine.stream(PROMPTS[0]):
         if update.round:
@@ -69,8 +110,9 @@ def overhead(engine: Engine) -> None:
     say(f"Trace and display work: {1 - (reading + sum(map(seconds, trace.lanes))) / wall:.2%} of {wall:.1f} s")
 
 
-def length(engine: Engine) -> None:
+def length() -> None:
     """A longer text adds only its keys and values to what a pass must read."""
+    engine = warm_engine()
     checkpoint, rows = engine.lineup.checkpoints["target"], []
     config = checkpoint.config
     cached = 2 * 4 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
@@ -85,8 +127,9 @@ def length(engine: Engine) -> None:
     print_table("By length of text", ["Tokens", "ms per token", "GB read"], rows)
 
 
-def cod(engine: Engine) -> None:
+def cod() -> None:
     """The paper's recipe at K=8 on the draft's own answers, one to a step."""
+    engine = warm_engine()
     draft, rows = engine.lineup.checkpoints["draft"], []
     prompts = [engine.check(prompt)[0] for prompt in PROMPTS[:3]]
     answers = write_answers(engine.runners["draft"], prompts, stop_ids=draft.stop_ids, limit=128, temperature=0, seed=0)
@@ -106,28 +149,29 @@ def cod(engine: Engine) -> None:
     print_table("Training at K=8", ["", "Tokens per answer token", "Seconds per step"], rows)
 
 
-def start(engine: Engine) -> None:
-    """Each in a new process, imports included, with the files downloaded."""
-    names = [checkpoint.name for checkpoint in engine.lineup.checkpoints.values()]
-    programs = {
-        "Draftrace, ready to race": f"import decoding; list(decoding.load({PRESET!r}).warm_up())",
-        "transformers, loaded in fp32": "from transformers import AutoModelForCausalLM as Model\n"
-        f"models = [Model.from_pretrained(name, dtype='float32') for name in {names!r}]",
-    }
-    for name, program in programs.items():
-        began = perf_counter()
-        subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
-        say(f"{name}: {perf_counter() - began:.1f} s")
+def start() -> None:
+    """From a new process with the models downloaded. The first start builds the kernel and measures the pass costs."""
+    rows = []
+    with TemporaryDirectory() as home:
+        for name in ("First", "Later"):
+            began, environment = perf_counter(), os.environ | {"DRAFTRACE_HOME": home}
+            with subprocess.Popen([sys.executable, "-c", _START], stdout=subprocess.PIPE, env=environment) as process:
+                lines = [(perf_counter() - began, line) for line in process.stdout or []]
+            if process.returncode:
+                sys.exit("Draftrace didn't start.")
+            (ready, _), (_, peak) = lines
+            rows.append([name, f"{ready:.1f}", f"{int(peak) / 1e9:.2f}"])
+    print_table("Starting", ["Start", "Ready to race, s", "Peak resident memory, GB"], rows)
 
 
 def main() -> None:
     measurements = {measure.__name__: measure for measure in (start, passes, overhead, length, cod)}
-    if unknown := set(sys.argv[1:]) - set(measurements):
+    wanted = set(sys.argv[1:]) or {"start", "passes"}
+    if unknown := wanted - set(measurements):
         sys.exit(f"Unknown measurement {unknown.pop()!r}. Choose from {', '.join(measurements)}.")
-    engine = load(PRESET)
-    list(engine.warm_up())
-    for name in sys.argv[1:] or measurements:
-        measurements[name](engine)
+    for name, measure in measurements.items():  # `start` first: a child's peak memory begins at its parent's
+        if name in wanted:
+            measure()
 
 
 if __name__ == "__main__":

@@ -15,15 +15,15 @@ typedef float Floats __attribute__((vector_size(4 * LANES)));
 
 static volatile float sink = 0.5f; /* keeps the compiler from dropping or folding the loops */
 
-/* The best of several tries, with each thread reading 1, 2, 4 or 8 streams at once. */
+/* The best of each thread reading 1, 2, 4 or 8 streams at once. */
 double bytes_per_second(int threads) {
-    size_t size = (size_t)1 << 31, count = size / sizeof(Floats);
+    size_t size = (size_t)1 << 30, count = size / sizeof(Floats);
     Floats *data = aligned_alloc(1 << 21, size);
     madvise(data, size, MADV_HUGEPAGE);
     memset(data, 0x3c, size);
     double best = 0;
-    for (int attempt = 0; attempt < 24; attempt++) {
-        size_t streams = 1 << attempt % 4, stride = count / streams - 8 * 67;
+    for (int attempt = 0; attempt < 4; attempt++) {
+        size_t streams = 1 << attempt, stride = count / streams - 8 * 67;
         double began = omp_get_wtime();
         #pragma omp parallel num_threads(threads)
         {
@@ -31,7 +31,11 @@ double bytes_per_second(int threads) {
             #pragma omp for
             for (size_t i = 0; i < stride; i += 8)
                 for (size_t stream = 0; stream < streams; stream++)
-                    for (int v = 0; v < 8; v++) sum[v] += data[stream * stride + i + v];
+                    for (int v = 0; v < 8; v++) {
+                        const Floats *next = data + stream * stride + i + v;
+                        __builtin_prefetch((const char *)next + 12288 / streams);
+                        sum[v] += *next;
+                    }
             for (int v = 0; v < 8; v++) sink = sum[v][0];
         }
         double rate = size / (omp_get_wtime() - began);
@@ -42,9 +46,9 @@ double bytes_per_second(int threads) {
 }
 
 double operations_per_second(int threads) {
-    enum { CHAINS = 12, STEPS = 50000000 };
+    enum { CHAINS = 12, STEPS = 20000000 };
     double best = 0;
-    for (int attempt = 0; attempt < 8; attempt++) {
+    for (int attempt = 0; attempt < 2; attempt++) {
         double began = omp_get_wtime();
         sink = 0.5f;
         #pragma omp parallel num_threads(threads)
