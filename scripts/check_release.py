@@ -16,7 +16,7 @@ from urllib.request import urlopen
 
 from app.space.bundle import app_files, write_files
 from app.tabs.frontend import url
-from app.tabs.trial import report_trial
+from app.space.trial import report_trial
 from decoding import DraftraceError
 
 _START_SECONDS = 600

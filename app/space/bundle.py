@@ -1,6 +1,7 @@
 """The files of a Space, by their path in its repository: what the app needs and nothing else."""
 
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from app.tabs.examples import examples
@@ -26,13 +27,34 @@ short_description: Recorded races of speculative decoding, PARD and CARD
 Recorded races of speculative decoding methods, in Draftrace's player. No model runs here.
 """
 
+# The project's own README goes on to pictures and pages that a Space doesn't hold.
+_README_BODY = """
+# Draftrace
 
-def app_files(preset: str | None) -> dict[str, bytes]:
+Race speculative decoding methods on your own prompt, with real models, and see every token drafted, accepted and
+corrected. `draftrace deploy` wrote this Space, and replaces its files when it runs again.
+"""
+
+
+def read_recordings(paths: Sequence[Path]) -> dict[str, Trace]:
+    """The owner's own traces, each titled by its file's name."""
+    recordings: dict[str, Trace] = {}
+    for path in paths:
+        if path.stem in recordings:
+            raise DraftraceError(f"Two recordings would be titled {path.stem!r}. Rename one of the files.")
+        recordings[path.stem] = trace = Trace.load(path)
+        if not all(lane.rounds for lane in trace.lanes):
+            raise DraftraceError(f"{path} has a lane with no rounds, so there is no race to play.")
+    return recordings
+
+
+def app_files(preset: str | None, recordings: Mapping[str, Trace] | None = None) -> dict[str, bytes]:
     # A clone has the top files beside the packages; a wheel carries them among its assets.
     top = ASSETS / "space" if (ASSETS / "space").is_dir() else _APP.parent
     if missing := [name for name in _TOP_FILES if not (top / name).is_file()]:
         raise DraftraceError(f"This installation lacks {missing[0]}. Deploy from a clone.")
     files = {name: (top / name).read_bytes() for name in _TOP_FILES}
+    files["README.md"] = _front_matter(files["README.md"]) + _README_BODY.encode()
     for prefix, folder in _FOLDERS.items():
         for path in sorted(folder.rglob("*")):
             name = f"{prefix}/{path.relative_to(folder).as_posix()}"
@@ -40,20 +62,37 @@ def app_files(preset: str | None) -> dict[str, bytes]:
                 files[name] = path.read_bytes()
     if preset:
         files["assets/presets.json"] = _with_preset(files["assets/presets.json"], preset)
-    return files
+    return files | (_with_recordings(files["assets/examples.json"], recordings) if recordings else {})
 
 
-def static_files() -> dict[str, bytes]:
+def static_files(recordings: Mapping[str, Trace] | None = None) -> dict[str, bytes]:
     from app.export import static_site
 
-    recordings = {example.title: Trace.load(example.recording) for example in examples()}
-    return {"README.md": _STATIC_README.encode(), "index.html": static_site(recordings).encode()}
+    shown = dict(recordings or {})
+    for example in examples():
+        shown.setdefault(example.title, Trace.load(example.recording))
+    return {"README.md": _STATIC_README.encode(), "index.html": static_site(shown).encode()}
 
 
 def write_files(files: dict[str, bytes], folder: Path) -> None:
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
+
+
+def _front_matter(readme: bytes) -> bytes:
+    """The settings that the Hub reads from the top of a README."""
+    settings, _, _ = readme.replace(b"\r\n", b"\n").partition(b"\n---\n")
+    return settings + b"\n---\n"
+
+
+def _with_recordings(bundled: bytes, recordings: Mapping[str, Trace]) -> dict[str, bytes]:
+    """The owner's recordings come first among the examples. The bundled ones stay, since the lesson plays them."""
+    files, entries = {}, []
+    for number, (title, trace) in enumerate(recordings.items(), 1):
+        files[f"assets/recordings/own-{number}.json"] = trace.to_json().encode()
+        entries.append({"name": f"own-{number}", "title": title, "prompt": trace.prompt})
+    return files | {"assets/examples.json": json.dumps(entries + json.loads(bundled), indent=2).encode()}
 
 
 def _with_preset(bundled: bytes, name: str) -> bytes:

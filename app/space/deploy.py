@@ -2,21 +2,23 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from huggingface_hub import HfApi, SpaceHardware, get_token
 from huggingface_hub.errors import HfHubHTTPError
 
-from app.space.bundle import app_files, static_files, write_files
-from app.tabs.trial import report_trial
+from app.space.bundle import app_files, read_recordings, static_files, write_files
+from app.space.trial import report_trial
 from decoding import DraftraceError
 from decoding.errors import first_line
 
 Say = Callable[[str], None]
 
+_ZERO_GPU = SpaceHardware.ZERO_A10G.value
 _POLL_SECONDS = 3
 _START_SECONDS = 60  # until a build starts, the Hub goes on reporting how the last one ended
 _WAIT_SECONDS = 45 * 60
@@ -24,54 +26,107 @@ _BUSY = ("BUILDING", "RUNNING_BUILDING", "APP_STARTING", "RUNNING_APP_STARTING")
 _LOG_LINES = 25
 
 
-def deploy(space: str, *, hardware: str | None, preset: str | None, static: bool, dry_run: bool, say: Say) -> None:
-    """A new Space gets ZeroGPU unless `hardware` says otherwise; an existing one keeps what it has."""
-    _check_options(space, hardware, preset, static)
-    files = static_files() if static else app_files(preset)
-    variables = {} if static else {"GRADIO_SSR_MODE": "false"} | ({"DRAFTRACE_PRESET": preset} if preset else {})
-    size = f"{len(files)} files, {sum(map(len, files.values())) / 1e6:.1f} MB"
-    if dry_run:
-        kind = "a static Space" if static else f"a Gradio Space on {hardware or 'zero-a10g, if it is new'}"
-        say(f"Would deploy {space} as {kind}, with {size}:")
-        for line in [*files, *(f"variable {name}={value}" for name, value in variables.items())]:
-            say(f"  {line}")
-        return
+@dataclass(frozen=True)
+class Deployment:
+    """A new Space is public and gets ZeroGPU unless told otherwise. An existing one keeps what it has."""
+
+    space: str
+    hardware: str | None = None
+    preset: str | None = None
+    recordings: Sequence[Path] = ()
+    private: bool = False
+    static: bool = False
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", self.space, re.ASCII):
+            raise DraftraceError(f"Name the Space as USER/NAME, not {self.space[:60]!r}.")
+        if self.static and (self.hardware or self.preset):
+            raise DraftraceError("A static Space runs no models, so it takes no hardware and no preset.")
+        known = [flavour.value for flavour in SpaceHardware]
+        if self.hardware and self.hardware not in known:
+            raise DraftraceError(f"Unknown hardware {self.hardware[:60]!r}. Choose from {', '.join(known)}.")
+
+    @property
+    def variables(self) -> dict[str, str | None]:
+        """Every variable that a deployment sets. None stands for one that this deployment removes."""
+        return {"GRADIO_SSR_MODE": None if self.static else "false", "DRAFTRACE_PRESET": self.preset}
+
+    def files(self) -> dict[str, bytes]:
+        recordings = read_recordings(self.recordings)
+        return static_files(recordings) if self.static else app_files(self.preset, recordings)
+
+
+def deploy(deployment: Deployment, say: Say) -> None:
+    space, files, api = deployment.space, deployment.files(), HfApi()
     if not get_token():
         raise DraftraceError("No Hugging Face token found. Run `hf auth login`, or set HF_TOKEN to a write token.")
-
-    api = HfApi()
     with _explained(f"create {space}"):
-        _create(api, space, hardware, static)
-        for name, value in variables.items():
-            api.add_space_variable(space, name, value)
-    say(f"Uploading {size}")
+        exists = api.repo_exists(space, repo_type="space")
+        runtime = api.get_space_runtime(space) if exists else None
+        _warn(deployment, runtime and (runtime.requested_hardware or runtime.hardware), say)
+        (_update if exists else _create)(api, deployment)
+        _set_variables(api, deployment)
+    say(f"Uploading {_size(files)}")
     with _explained(f"upload to {space}"):
         commit = _upload(api, space, files)
     with _explained(f"report on {space}"):
         _wait(api, space, commit, say)
         host = api.space_info(space).host
     say(f"Live at {api.endpoint}/spaces/{space}")
-    if not static:
+    if not deployment.static:
         report_trial(host or space, say)
 
 
-def _check_options(space: str, hardware: str | None, preset: str | None, static: bool) -> None:
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", space, re.ASCII):
-        raise DraftraceError(f"Name the Space as USER/NAME, not {space[:60]!r}.")
-    if static and (hardware or preset):
-        raise DraftraceError("A static Space runs no models, so it takes no hardware and no preset.")
-    known = [flavour.value for flavour in SpaceHardware]
-    if hardware and hardware not in known:
-        raise DraftraceError(f"Unknown hardware {hardware[:60]!r}. Choose from {', '.join(known)}.")
+def rehearse(deployment: Deployment, say: Say) -> None:
+    """Say what `deploy` would do, without asking the Hub about the Space."""
+    files, private = deployment.files(), "private " if deployment.private else ""
+    kind = "static Space" if deployment.static else f"Gradio Space on {deployment.hardware or 'ZeroGPU, if it is new'}"
+    say(f"Would deploy {deployment.space} as a {private}{kind}, with {_size(files)}:")
+    for line in [*files, *(f"variable {name}={value}" for name, value in deployment.variables.items() if value)]:
+        say(f"  {line}")
+    _warn(deployment, None, say)
 
 
-def _create(api: HfApi, space: str, hardware: str | None, static: bool) -> None:
-    flavour = SpaceHardware(hardware or SpaceHardware.ZERO_A10G)
-    if not api.repo_exists(space, repo_type="space"):
-        sdk = "static" if static else "gradio"
-        api.create_repo(space, repo_type="space", space_sdk=sdk, space_hardware=None if static else flavour)
-    elif hardware:
-        api.request_space_hardware(space, flavour)
+def _size(files: dict[str, bytes]) -> str:
+    return f"{len(files)} files, {sum(map(len, files.values())) / 1e6:.1f} MB"
+
+
+def _warn(deployment: Deployment, present_hardware: str | None, say: Say) -> None:
+    if deployment.static:
+        return
+    from app.space.hardware import hardware_warnings
+    from decoding.models.presets import find_preset
+
+    preset = find_preset(deployment.preset) if deployment.preset else None
+    for warning in hardware_warnings(preset, deployment.hardware or present_hardware or _ZERO_GPU):
+        say(f"Warning: {warning}")
+
+
+def _create(api: HfApi, deployment: Deployment) -> None:
+    api.create_repo(
+        deployment.space,
+        repo_type="space",
+        private=deployment.private or None,
+        space_sdk="static" if deployment.static else "gradio",
+        space_hardware=None if deployment.static else SpaceHardware(deployment.hardware or _ZERO_GPU),
+    )
+
+
+def _update(api: HfApi, deployment: Deployment) -> None:
+    if deployment.private:
+        api.update_repo_settings(deployment.space, repo_type="space", private=True)
+    if deployment.hardware:
+        api.request_space_hardware(deployment.space, SpaceHardware(deployment.hardware))
+
+
+def _set_variables(api: HfApi, deployment: Deployment) -> None:
+    """Each change restarts the Space, so only what differs is sent. The owner's other variables stay."""
+    present = {name: variable.value for name, variable in api.get_space_variables(deployment.space).items()}
+    for name, value in deployment.variables.items():
+        if value and value != present.get(name):
+            api.add_space_variable(deployment.space, name, value)
+        elif not value and name in present:
+            api.delete_space_variable(deployment.space, name)
 
 
 def _upload(api: HfApi, space: str, files: dict[str, bytes]) -> str:

@@ -25,7 +25,7 @@ def serving(mock):
             self.end_headers()
             self.wfile.write(content)
 
-        do_GET = do_POST = respond
+        do_GET = do_POST = do_PUT = do_DELETE = respond
 
         def log_message(self, *_):
             pass
@@ -80,8 +80,13 @@ class Hub:
         if route in ("", "revision/main"):
             return 200, {"id": "me/race", "host": self.host}
         if route == "variables":
-            variable = json.loads(body)
-            self.variables[variable["key"]] = variable["value"]
+            if method == "POST":
+                self.variables[json.loads(body)["key"]] = json.loads(body)["value"]
+            elif method == "DELETE":
+                del self.variables[json.loads(body)["key"]]
+            return 200, {name: {"value": value} for name, value in self.variables.items()}
+        if route == "settings":
+            self.created |= json.loads(body)
             return 200, {}
         if route == "hardware":
             self.hardware = json.loads(body)["flavor"]
@@ -99,6 +104,8 @@ class Hub:
                     del self.files[change["value"]["path"]]
             return 200, {"commitUrl": f"{self.url}/spaces/me/race/commit/new", "commitOid": "new"}
         if route == "runtime":
+            if "commit/main" not in " ".join(self.requests):
+                return 200, {"stage": "RUNNING", "hardware": {"current": self.hardware}}
             return 200, self.stages.pop(0) if len(self.stages) > 1 else self.stages[0]
         if route.startswith("logs/"):
             return 200, f'data: {{"data": "the last line of the {route.removeprefix("logs/")} log"}}\n\n'

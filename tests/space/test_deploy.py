@@ -1,4 +1,5 @@
 import json
+import re
 from functools import partial
 
 import pytest
@@ -6,10 +7,12 @@ from huggingface_hub import HfApi, SpaceCard, constants
 
 from app.space import deploy as module
 from app.space.bundle import app_files
-from app.tabs.examples import examples
-from app.tabs.trial import judge_pard
+from app.space.hardware import hardware_warnings
+from app.space.trial import judge_masks
+from app.tabs.examples import Example, examples
 from decoding import DraftraceError, Trace
-from decoding.models.presets import Preset, save_preset
+from decoding.models.presets import Preset, find_preset, save_preset
+from tests.page.server import ROOT
 from tests.space.mocks import Hub, serving
 
 
@@ -26,10 +29,14 @@ def hub(monkeypatch, tmp_path):
         yield hub
 
 
-def deploy(name="me/race", **options):
+@pytest.fixture
+def no_trial(monkeypatch):
+    monkeypatch.setattr(module, "report_trial", lambda *_: None)
+
+
+def deploy(name="me/race", *, dry_run=False, **options):
     said = []
-    defaults = {"hardware": None, "preset": None, "static": False, "dry_run": False}
-    module.deploy(name, say=said.append, **defaults | options)
+    (module.rehearse if dry_run else module.deploy)(module.Deployment(name, **options), said.append)
     return "\n".join(said)
 
 
@@ -39,16 +46,68 @@ def test_deploy_creates_uploads_waits_and_races(hub, space):
     assert hub.created.items() >= {"sdk": "gradio", "hardware": "zero-a10g"}.items()
     assert hub.variables == {"GRADIO_SSR_MODE": "false", "DRAFTRACE_PRESET": "qwen3-4b"}
     assert hub.files == app_files("qwen3-4b")
-    assert f"Live at {hub.url}/spaces/me/race" in said
+    assert f"Live at {hub.url}/spaces/me/race" in said and "Warning" not in said and "visibility" not in hub.created
     assert said.count("tokens/s") == 4 and "1.00x" in said and "PARD's acceptance is" in said
 
 
-def test_a_second_deploy_replaces_our_files_alone_and_waits_for_its_own_build(hub, space):
-    hub.host, hub.created, hub.files = space.url, {"sdk": "gradio"}, {"app/gone.py": b"", "notes.md": b"mine"}
+def test_a_second_deploy_replaces_only_what_is_ours_and_waits_for_its_own_build(hub, no_trial):
+    hub.created, hub.files = {"sdk": "gradio"}, {"app/gone.py": b"", "notes.md": b"mine"}
+    hub.variables = {"DRAFTRACE_PRESET": "small", "MINE": "kept"}
     hub.stages = [{"stage": "RUNNING", "sha": "old"}, {"stage": "BUILD_ERROR"}, *hub.stages]
     deploy(hardware="l4x1")
     assert hub.files == app_files(None) | {"notes.md": b"mine"}
+    assert hub.variables == {"GRADIO_SSR_MODE": "false", "MINE": "kept"}
     assert hub.hardware == "l4x1" and hub.stages == [{"stage": "RUNNING"}]
+
+
+@pytest.mark.parametrize(("created", "request_"), [(None, "/api/repos/create"), ({"sdk": "gradio"}, "settings")])
+def test_a_private_space_is_private_before_the_upload(hub, no_trial, created, request_):
+    hub.created = created
+    deploy(private=True)
+    first = [next(i for i, path in enumerate(hub.requests) if part in path) for part in (request_, "preupload")]
+    assert hub.created["visibility"] == "private" and first == sorted(first)
+
+
+def test_own_recordings_come_first_and_the_bundled_ones_stay(engine, tmp_path):
+    trace = engine.race("My own prompt", max_new_tokens=4, lanes=["baseline", "lookup"])
+    trace.save(path := tmp_path / "On my GPU.json")
+    files = module.Deployment("me/race", recordings=[path]).files()
+    own, *bundled = (Example(**entry) for entry in json.loads(files["assets/examples.json"]))
+    assert (own.title, own.prompt, bundled) == ("On my GPU", "My own prompt", examples())
+    assert Trace.from_json(files[f"assets/recordings/{own.recording.name}"]) == trace
+    assert files.keys() > app_files(None).keys()
+    page = module.Deployment("me/race", recordings=[path], static=True).files()["index.html"].decode()
+    assert page.index("My own prompt") < page.index(examples()[0].prompt)
+    with pytest.raises(DraftraceError, match="Two recordings would be titled 'On my GPU'"):
+        module.Deployment("me/race", recordings=[path, path]).files()
+
+
+@pytest.mark.parametrize(
+    ("preset", "flavour", "expected"),
+    [
+        (None, "zero-a10g", []),
+        (None, "cpu-basic", []),
+        ("qwen3-8b", "l4x4", []),
+        ("qwen3-8b", "l4x1", ["and l4x1 has 24 GB. Without --preset, l4x1 serves 'qwen3-4b'"]),
+        ("qwen3-4b", "cpu-upgrade", ["which has no GPU"]),
+        ("llama3.1-8b", "a10g-largex2", ["is gated"]),
+        ("smollm2", "t4-small", ["will gain little", "tuned on another kind of device", "no bfloat16"]),
+    ],
+)
+def test_a_preset_that_wont_fit_or_suit_is_warned_of(preset, flavour, expected):
+    warnings = hardware_warnings(preset and find_preset(preset), flavour)
+    assert len(warnings) == len(expected) and all(map(str.__contains__, warnings, expected)), warnings
+
+
+def test_a_preset_of_ones_own_is_sized_from_its_models(family, tmp_path):
+    assert "is small for l40sx1" in hardware_warnings(Preset(name="mine", target=family.target), "l40sx1")[0]
+    assert "may not load" in hardware_warnings(Preset(name="mine", target=str(tmp_path)), "l40sx1")[0]
+
+
+def test_the_warning_comes_before_the_upload_and_knows_an_existing_spaces_hardware(hub, no_trial):
+    hub.created, hub.hardware = {"sdk": "gradio"}, "cpu-basic"
+    said = deploy(preset="qwen3-8b")
+    assert said.index("and cpu-basic has 16 GB") < said.index("Uploading")
 
 
 def test_the_files_are_what_the_app_needs_and_no_more():
@@ -56,8 +115,14 @@ def test_the_files_are_what_the_app_needs_and_no_more():
     assert {name.partition("/")[0] for name in files} == {
         *("app.py", "requirements.txt", "README.md", "LICENSE", "app", "decoding", "assets")
     }
-    assert {"decoding/runtime/cpu/native.c", "assets/player/player.js", "assets/recordings/code.json"} <= set(files)
-    assert not [name for name in files if "__pycache__" in name or name.startswith("app/cli")]
+    everything = [path for folder in ("app", "decoding", "assets") for path in (ROOT / folder).rglob("*")]
+    left_out = {path.relative_to(ROOT).as_posix() for path in everything if path.is_file()} - set(files)
+    unneeded = r"__pycache__|^app/cli/|^decoding/adapt/|/\.|README\.md$|\.d\.ts$"
+    assert [name for name in left_out if not re.search(unneeded, name)] == []
+    assert not [name for name in files if re.search(unneeded, name) and name != "README.md"]
+    sources = b"".join(content for name, content in files.items() if name.endswith(".py"))
+    assert not re.findall(rb"(?:from|import) (?:app\.cli|decoding\.adapt)\b.*", sources)
+    assert b"](" not in files["README.md"]  # it points at no picture or page that the Space lacks
     card = SpaceCard(files["README.md"].decode()).data
     assert f"gradio=={card.sdk_version}" in files["requirements.txt"].decode().split()
     assert (card.sdk, card.app_file, card.python_version) == ("gradio", "app.py", "3.12.12")
@@ -114,6 +179,7 @@ def test_a_failed_closing_race_gives_the_apps_message(hub, space):
         ({"hardware": "h9000"}, "Unknown hardware"),
         ({"preset": "huge"}, "Unknown preset"),
         ({"static": True, "preset": "small"}, "runs no models"),
+        ({"recordings": [ROOT / "assets" / "presets.json"]}, "not a Draftrace trace"),
     ],
 )
 def test_mistakes_are_named_before_the_hub_is_asked(hub, options, message):
@@ -132,6 +198,6 @@ def test_a_saved_preset_travels_unless_it_names_a_folder(hub, family):
 
 
 def test_pard_is_sane_when_trained_and_not_when_its_masks_are_noise(engine):
-    assert "is sane" in judge_pard(Trace.load(examples()[0].recording))
-    assert "too low" in judge_pard(engine.race("Hi", max_new_tokens=80, pard_k=4, methods=["pard"]))
-    assert "unchecked" in judge_pard(engine.race("Hi", max_new_tokens=2, methods=["baseline"]))
+    assert "is sane" in judge_masks(Trace.load(examples()[0].recording).lane("pard"))
+    assert "too low" in judge_masks(engine.race("Hi", max_new_tokens=80, pard_k=4, methods=["pard"]).lanes[0])
+    assert "unchecked" in judge_masks(engine.race("Hi", max_new_tokens=2, methods=["baseline"]).lanes[0])

@@ -6,21 +6,23 @@ from contextlib import closing
 
 from gradio_client import Client
 
-from app.tabs.examples import examples
 from decoding import DraftraceError, Trace
 from decoding.errors import first_line
+from decoding.trace.records import Lane
 
+_PROMPT = "Write a Python function that merges two sorted lists into one sorted list."
 _TOKENS = 64
 
-# PARD's first proposal needs no mask, so a wrong mask token shows at the second: it is then almost never accepted.
+# The first guess needs no mask, so a wrong mask token shows at the second: it is then almost never accepted.
 _SANE_FIRST, _SANE_SECOND = 0.4, 0.1
 
 
 def report_trial(address: str, say: Callable[[str], None]) -> Trace:
+    """The client sends the saved Hugging Face token, which opens a private Space."""
     say(f"Racing {_TOKENS} tokens")
     try:
         with closing(Client(address, verbose=False, analytics_enabled=False)) as client:
-            result = client.predict(examples()[0].prompt, {"max_new_tokens": _TOKENS}, api_name="/race")
+            result = client.predict(_PROMPT, {"max_new_tokens": _TOKENS}, api_name="/race")
     except Exception as error:  # the app's own message, or whatever the transport raised
         raise DraftraceError(f"The app is up, but its first race failed: {first_line(error)}") from error
     trace = Trace.from_json(json.dumps(result), "The app's trace")
@@ -29,17 +31,19 @@ def report_trial(address: str, say: Callable[[str], None]) -> Trace:
         if summary := lane.summary:
             speedup = f"{summary.speedup:6.2f}x" if summary.speedup else ""
             differs = "  (its text differs from the baseline's)" if summary.identical is False else ""
-            say(f"  {lane.method:<12}{summary.tokens_per_second:8.1f} tokens/s{speedup}{differs}")
-    for line in [*trace.environment.notes, judge_pard(trace)]:
+            say(f"  {lane.id:<12}{summary.tokens_per_second:8.1f} tokens/s{speedup}{differs}")
+    for line in [*trace.environment.notes, *(judge_masks(lane) for lane in trace.lanes if lane.view == "slots")]:
         say(line)
     return trace
 
 
-def judge_pard(trace: Trace) -> str:
-    summary = next((lane.summary for lane in trace.lanes if lane.method == "pard"), None)
-    if summary is None or not (shares := summary.acceptance_by_position[:2]):
-        return "PARD proposed nothing, so its acceptance is unchecked."
+def judge_masks(lane: Lane) -> str:
+    """Whether a lane that drafts through mask slots is accepted as often as working masks are."""
+    if lane.summary is None or not (shares := lane.summary.acceptance_by_position[:2]):
+        return f"{lane.label} proposed nothing, so its acceptance is unchecked."
     seen = " and ".join(f"{share:.0%} of {place}" for share, place in zip(shares, ("first", "second"), strict=False))
     if all(share >= floor for share, floor in zip(shares, (_SANE_FIRST, _SANE_SECOND), strict=False)):
-        return f"PARD's acceptance is sane: {seen} proposals."
-    return f"PARD's acceptance is too low: {seen} proposals. Check that its draft and mask token suit the target."
+        return f"{lane.label}'s acceptance is sane: {seen} proposals."
+    return (
+        f"{lane.label}'s acceptance is too low: {seen} proposals. Check that its draft and mask token suit the target."
+    )
