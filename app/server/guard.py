@@ -3,6 +3,8 @@
 import json
 import re
 
+from starlette.exceptions import HTTPException
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -32,28 +34,33 @@ class Guard:
         elif scope["path"].rstrip("/").endswith("/gradio_api/upload"):  # Gradio limits these itself
             handler = self.app if self.uploads else _refusal(403, "This Space takes no uploads.")
         elif scope["method"] == "POST":
-            handler, receive = await self._inspect(scope, receive)
-        await handler(scope, receive, send)
-
-    async def _inspect(self, scope: Scope, receive: Receive) -> tuple[ASGIApp, Receive]:
-        body = bytearray()
+            handler = RequestBodyLimitMiddleware(self._inspect, MAX_REQUEST_BYTES)
         try:
-            async for chunk in Request(scope, receive).stream():
-                body += chunk
-                if len(body) > MAX_REQUEST_BYTES:
-                    limit = f"{MAX_REQUEST_BYTES // 2**20} MB"
-                    return _refusal(413, f"The request is larger than the limit of {limit}."), receive
-            request = parse_json(bytes(body) or b"null", "The request")
+            await handler(scope, receive, send)
+        except _TooLarge:  # Starlette's own answer wouldn't name the limit
+            message = f"The request is larger than the limit of {MAX_REQUEST_BYTES // 2**20} MB."
+            await _refusal(413, message)(scope, receive, send)
+
+    async def _inspect(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            body = await Request(scope, receive).body()
+            request = parse_json(body or b"null", "The request")
+        except HTTPException:
+            raise _TooLarge from None
         except (DraftraceError, ClientDisconnect) as error:
-            return _refusal(400, str(error)), receive
+            return await _refusal(400, str(error))(scope, receive, send)
         if not self.uploads and _FILE in json.dumps(request):
-            return _refusal(403, "This Space takes no files."), receive
-        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+            return await _refusal(403, "This Space takes no files.")(scope, receive, send)
+        unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        return self.app, replay
+        return await self.app(scope, replay, send)
+
+
+class _TooLarge(Exception):
+    pass
 
 
 def _refusal(status: int, message: str) -> ASGIApp:

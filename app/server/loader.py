@@ -6,15 +6,21 @@ This module imports torch late: that alone takes seconds.
 import gc
 import logging
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from app.server.status import describe_engine
 from decoding import DraftraceError
 from decoding.errors import first_line
 
 if TYPE_CHECKING:
+    from decoding.models.lineup import Lineup
     from decoding.models.presets import Preset
     from decoding.race.engine import Engine
+
+_CANCELLED = "The load was cancelled."
 
 _log = logging.getLogger(__name__)
 
@@ -33,102 +39,179 @@ class Choice(NamedTuple):
         return choose_preset(*self)
 
 
+@dataclass
+class _Load:
+    """One attempt at loading."""
+
+    choice: Choice
+    activity: str = "Starting"
+    share: float = 0
+    error: str | None = None
+    cancelled: bool = False
+    succeeded: bool = False
+    displaced: "Preset | None" = None  # the working models, if they had to make room for these
+    ended: threading.Event = field(default_factory=threading.Event)
+
+    def report(self, activity: str, done: float = 0, total: float = 1) -> None:
+        """Note progress. A cancelled load ends here."""
+        if self.cancelled:
+            raise DraftraceError(_CANCELLED)
+        self.activity, self.share = activity, done / total
+
+    @contextmanager
+    def noting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except DraftraceError as error:
+            self.error = self.error or str(error)
+            _log.warning("%s", error)
+        except Exception as error:  # nobody else would hear of it from this thread
+            self.error = self.error or f"Loading failed: {first_line(error)}"
+            _log.exception("Loading failed")
+
+
 class Loader:
+    """A load that fails or is cancelled leaves the working models in place."""
+
     def __init__(self, choice: Choice) -> None:
         self._engine: Engine | None = None
         self._choice = choice  # the last that loaded, to fall back on
-        self._activity, self._share = "Starting", 0.0
-        self._error: str | None = None
-        self._idle = threading.Event()
-        self._idle.set()
-        self._starting = threading.Lock()
+        self._load: _Load | None = None  # the latest
+        self._retries = True
+        self._lock = threading.RLock()
 
     @property
     def engine(self) -> "Engine":
         if self._engine is None:
-            raise DraftraceError(self._error or "No models are loaded.")
+            cause = self._load and self._load.error
+            raise DraftraceError(f"The models didn't load. {cause}" if cause else "No models are loaded.")
         return self._engine
 
     @property
     def loading(self) -> bool:
-        return not self._idle.is_set()
+        return self._load is not None and not self._load.ended.is_set()
 
-    def start(self, choice: Choice | None = None) -> None:
-        """Begin to load `choice`, or else the last good one. While a load runs, this does nothing."""
-        with self._starting:
-            if not self.loading:
-                self._idle.clear()
-                self._activity, self._share, self._error = "Starting", 0.0, None
-                threading.Thread(target=self._load, args=[choice or self._choice], name="loader", daemon=True).start()
+    def start(self, choice: Choice | None = None) -> _Load:
+        """Begin to load `choice`, or else the last good one. While a load runs, this returns that load."""
+        with self._lock:
+            if self._load is None or self._load.ended.is_set():
+                self._load = _Load(choice or self._choice)
+                threading.Thread(target=self._run, args=[self._load], name="loader", daemon=True).start()
+            return self._load
 
     def load_here(self) -> None:
-        """ZeroGPU takes the weights that the main thread has loaded by launch, and lets nothing run on them."""
+        """Load once, on this thread. ZeroGPU takes the weights that the main thread has by launch, and no others."""
         from decoding.race.engine import load_preset
 
-        self._engine = load_preset(self._choice.resolve())
+        self._load, self._retries = _Load(self._choice), False
+        with self._load.noting_errors():
+            self._engine = load_preset(self._choice.resolve())
+        self._load.ended.set()
+        gc.collect()  # or ZeroGPU would take what a failed load left, too
+
+    def cancel(self) -> None:
+        """Give up the running load. A download can't be interrupted: its thread goes on alone, and then stops."""
+        with self._lock:
+            if (load := self._load) and not (load.ended.is_set() or load.succeeded):
+                load.cancelled, load.error = True, load.error or _CANCELLED
+                if load.displaced is None:
+                    load.ended.set()
 
     def wait(self) -> Generator[str]:
         """Yield progress until loading ends. A load that failed earlier is tried again."""
-        if self._engine is None:
+        if self._engine is None and self._retries:
             self.start()
-        yield from self._progress()
+        while (load := self._load) and not load.ended.is_set():
+            yield from _progress(load)
 
     def switch(self, choice: Choice) -> Generator[str]:
-        """Load other models, yielding progress."""
-        yield from self._progress()
-        self.start(choice)
-        yield from self._progress()
-        if self._error:
-            raise DraftraceError(self._error)
+        """Load other models, yielding progress. A running load of the same ones is followed, and any other replaced."""
+        while (load := self.start(choice)).choice != choice or load.cancelled:
+            self.cancel()
+            yield from _progress(load)
+        yield from _progress(load)
+        if load.error:
+            raise DraftraceError(load.error)
 
     def status(self) -> dict[str, Any]:
         """What the page shows of the models."""
-        if self.loading or (engine := self._engine) is None:
-            error = None if self.loading else self._error
-            return {"state": "failed" if error else "loading", "text": error or self._activity, "share": self._share}
-        return {
-            "state": "ready",
-            "preset": engine.preset.name,
-            "models": {role: checkpoint.name for role, checkpoint in engine.lineup.checkpoints.items()},
-            "missing": engine.missing,
-            "defaults": engine.settings().model_dump(mode="json"),
-        }
+        load = self._load or _Load(self._choice)
+        if not load.ended.is_set():
+            return {"state": "loading", "text": load.activity, "share": load.share}
+        if (engine := self._engine) is None:
+            return {"state": "failed", "text": load.error, "retry": self._retries}
+        return {"state": "ready", **describe_engine(engine)}
 
-    def _progress(self) -> Generator[str]:
-        while not self._idle.wait(0.2):
-            yield self._activity
-
-    def _load(self, choice: Choice) -> None:
+    def _run(self, load: _Load) -> None:
         try:
-            from decoding.models.lineup import Lineup
-            from decoding.race.engine import load_preset
-
-            preset = choice.resolve()
-            if self._engine is not None:  # give up the old models' memory only for ones that pass their checks
-                self._report("Checking the models", 0, 1)
-                Lineup.open(preset)
-                self._engine = None
-                _release_memory()
-            engine = load_preset(preset, self._report)
-            self._report("Warming up", 1, 1)
-            for _ in engine.warm_up():
-                pass
-            self._engine, self._choice = engine, choice
-        except DraftraceError as error:
-            self._error = str(error)
-            _log.warning("%s", error)
-        except Exception as error:  # nobody else would hear of it from this thread
-            self._error = f"Loading failed: {first_line(error)}"
-            _log.exception("Loading failed")
+            with load.noting_errors():
+                self._replace_engine(load)
+            if load.error and load.displaced:
+                load.activity, load.share = "Loading the earlier models again", 0
+                _settle_memory()
+                with load.noting_errors():
+                    self._engine = _warm_engine(load.displaced, _Load(self._choice))
+            if load is self._load:
+                _settle_memory()
         finally:
-            self._idle.set()
+            load.ended.set()
 
-    def _report(self, activity: str, done: float, total: float) -> None:
-        self._activity, self._share = activity, done / total
+    def _replace_engine(self, load: _Load) -> None:
+        preset = load.choice.resolve()
+        if self._engine is not None:
+            self._make_room(preset, load)
+        engine = _warm_engine(preset, load)
+        with self._lock:
+            load.report("Ready", 1)
+            self._engine, self._choice = engine, load.choice
+            load.succeeded = True
+
+    def _make_room(self, preset: "Preset", load: _Load) -> None:
+        """The working models go only if both sets don't fit, and only for ones that are checked and downloaded."""
+        from decoding.models.lineup import Lineup
+
+        load.report("Checking the models")
+        lineup = Lineup.open(preset)
+        if _fits(lineup):
+            return
+        for checkpoint in lineup.checkpoints.values():
+            load.report(f"Fetching {checkpoint.name}")
+            checkpoint.fetch_weights()
+        with self._lock:
+            load.report("Unloading the earlier models")
+            load.displaced, self._engine = self.engine.lineup.preset, None
+        _settle_memory()
 
 
-def _release_memory() -> None:
+def _progress(load: _Load) -> Generator[str]:
+    while not load.ended.wait(0.2):
+        yield load.activity
+
+
+def _warm_engine(preset: "Preset", load: _Load) -> "Engine":
+    from decoding.race.engine import load_preset
+
+    engine = load_preset(preset, load.report)
+    for _ in engine.warm_up():
+        load.report("Warming up", 1)
+    return engine
+
+
+def _fits(lineup: "Lineup") -> bool:
+    """Whether these models fit on one device, beside whatever is there."""
+    from decoding.models.loading import memory_needed
+    from decoding.runtime import devices
+
+    device = devices.default_device()
+    needed = sum(memory_needed(checkpoint, device) for checkpoint in lineup.checkpoints.values())
+    return needed <= devices.free_memory(device)
+
+
+def _settle_memory() -> None:
+    """Free what is no longer used, and exempt the rest from collections, which would land on a lane's clock."""
     import torch
 
+    gc.unfreeze()
     gc.collect()
+    gc.freeze()
     torch.cuda.empty_cache()

@@ -1,5 +1,6 @@
 """Starts the server."""
 
+import gc
 import os
 import socket
 
@@ -8,7 +9,9 @@ from starlette.middleware import Middleware
 
 from app.server.guard import Guard
 from app.server.loader import Choice, Loader
+from app.server.sessions import ForgetDeparted, keep_no_statistics
 from app.space import hosting
+from app.space.limits import KEPT_SESSIONS
 from app.tabs.frontend import PAGE, head
 from app.tabs.page import build_page
 from app.tabs.theme import THEME
@@ -43,6 +46,8 @@ def launch(demo: gr.Blocks, loader: Loader, *, host: str | None = None, port: in
     """With no host or port, Gradio takes them from its environment, or else a free port on loopback."""
     if hosting.on_zero_gpu():
         loader.load_here()
+    keep_no_statistics(demo)
+    middleware = [Middleware(Guard, uploads=not hosting.is_public()), Middleware(ForgetDeparted, demo=demo)]
     try:
         _, url, _ = demo.launch(
             server_name=host,
@@ -52,7 +57,8 @@ def launch(demo: gr.Blocks, loader: Loader, *, host: str | None = None, port: in
             favicon_path=PAGE / "icon.svg",
             footer_links=["api", "gradio"],
             max_file_size=MAX_PROMPT_FILE_BYTES,
-            app_kwargs={"middleware": [Middleware(Guard, uploads=not hosting.is_public())]},
+            app_kwargs={"middleware": middleware},
+            state_session_capacity=KEPT_SESSIONS,
             ssr_mode=False,
             run_history=False,
             enable_monitoring=False,
@@ -62,7 +68,9 @@ def launch(demo: gr.Blocks, loader: Loader, *, host: str | None = None, port: in
     except OSError as error:
         raise DraftraceError(f"Can't start the server: {first_line(error)}") from None
     print(f"Draftrace is at {url} (Ctrl+C stops it)", flush=True)
-    if not hosting.on_zero_gpu():
+    if hosting.on_zero_gpu():
+        gc.freeze()  # a worker's collections then skip all that it inherits, and stay off the lanes' clocks
+    else:
         loader.start()
     demo.block_thread()
 

@@ -20,7 +20,6 @@ _PASS_BYTES = 100
 _NODE_BYTES = 80  # a token in a draft pass, which a tree records
 
 _ELSEWHERE = "Run Draftrace on your own machine for longer races."
-_LIGHTER = "fewer lanes, fewer guesses a round or a narrower tree"
 
 
 def check_race(prompt_tokens: int, settings: Settings, machine: Machine, usual: Sequence[LanePlan]) -> None:
@@ -34,31 +33,29 @@ def check_race(prompt_tokens: int, settings: Settings, machine: Machine, usual: 
         raise DraftraceError(
             f"max_new_tokens is {tokens}; this Space's limit is {limits.SPACE_NEW_TOKENS}. {_ELSEWHERE}"
         )
-    if (slots := cache_slots(plans, prompt_tokens, tokens)) > limits.SPACE_CACHE_SLOTS:
+    if (slots := _cache_slots(plans, prompt_tokens, tokens)) > limits.SPACE_CACHE_SLOTS:
         raise DraftraceError(
             f"These lanes could hold {slots} tokens in one model's cache; this Space's limit is "
             f"{limits.SPACE_CACHE_SLOTS}. Ask for fewer lanes or a narrower tree. {_ELSEWHERE}"
         )
-    by_time, by_size = _longest_by_time(plans, machine, usual), _longest_by_size(plans)
-    if tokens > min(by_time, by_size):
+    # At worst every guess fails, and each token takes a whole round in every lane.
+    allowed, asked = (math.fsum(round_seconds(plan, machine) for plan in lanes) for lanes in (usual, plans))
+    size = sum(map(round_bytes, plans))
+    by_time, by_size = math.floor(limits.SPACE_NEW_TOKENS * (allowed / asked)), limits.SPACE_TRACE_BYTES // size
+    if tokens > (longest := min(by_time, by_size)):
         problem = (
-            f"take {tokens / max(by_time, 1):.1f} times as long as this Space allows"
+            f"take {math.ceil(10 * tokens / max(longest, 1)) / 10} times as long as this Space allows"
             if by_time <= by_size
-            else f"write a trace of {tokens * _trace_bytes(plans) / 2**20:.0f} MB; "
+            else f"write a trace of {math.ceil(tokens * size / 2**20)} MB; "
             f"this Space's limit is {limits.SPACE_TRACE_BYTES // 2**20} MB"
         )
         raise DraftraceError(
-            f"On {tokens} new tokens these lanes could {problem}. "
-            f"Ask for at most {min(by_time, by_size)} tokens, or for {_LIGHTER}. {_ELSEWHERE}"
+            f"On {tokens} new tokens these lanes could {problem}. Ask for at most {longest} tokens, "
+            f"or for fewer lanes, fewer guesses a round or a narrower tree. {_ELSEWHERE}"
         )
 
 
-def longest_answer(plans: Sequence[LanePlan], machine: Machine, usual: Sequence[LanePlan]) -> int:
-    """The most new tokens that a Space allows these lanes."""
-    return min(limits.SPACE_NEW_TOKENS, _longest_by_time(plans, machine, usual), _longest_by_size(plans))
-
-
-def cache_slots(plans: Sequence[LanePlan], prompt_tokens: int, new_tokens: int) -> int:
+def _cache_slots(plans: Sequence[LanePlan], prompt_tokens: int, new_tokens: int) -> int:
     """In the fullest cache. The drafts count as one, since one model may play both parts."""
     slots: Counter[str] = Counter()
     for plan in plans:
@@ -79,19 +76,8 @@ def round_seconds(plan: LanePlan, machine: Machine) -> float:
     return pass_seconds(machine, "target", passes.checked) + drafting
 
 
-def _longest_by_time(plans: Sequence[LanePlan], machine: Machine, usual: Sequence[LanePlan]) -> int:
-    """At worst every guess fails, and each token takes a whole round in every lane."""
-    allowed, asked = (math.fsum(round_seconds(plan, machine) for plan in lanes) for lanes in (usual, plans))
-    return math.floor(limits.SPACE_NEW_TOKENS * (allowed / asked))
-
-
-def _longest_by_size(plans: Sequence[LanePlan]) -> int:
-    return limits.SPACE_TRACE_BYTES // _trace_bytes(plans)
-
-
-def _trace_bytes(plans: Sequence[LanePlan]) -> int:
-    """The most that one round of every lane adds to a trace."""
-    return sum(
-        _ROUND_BYTES + most.checked * _TOKEN_BYTES + most.draft_passes * (_PASS_BYTES + most.drafted * _NODE_BYTES)
-        for most in (plan.method.passes for plan in plans)
-    )
+def round_bytes(plan: LanePlan) -> int:
+    """The most that one of the lane's rounds adds to a trace."""
+    passes = plan.method.passes
+    drafting = passes.draft_passes * (_PASS_BYTES + passes.drafted * _NODE_BYTES)
+    return _ROUND_BYTES + passes.checked * _TOKEN_BYTES + drafting

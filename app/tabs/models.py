@@ -1,14 +1,21 @@
 """Chooses the models that the server races. Never on a Space."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import gradio as gr
 
 from app.server.feed import line
 from app.server.loader import Choice, Loader
 from app.server.racer import HARDWARE
-from app.tabs.frontend import widget
+from app.tabs.frontend import call, widget
 from decoding import DraftraceError
+
+_OWN_MODELS = {
+    "Target": "The model whose answer every lane gives. With no draft, it races the methods that need none.",
+    "Draft": "A small model with the target's tokenizer.",
+    "PARD draft": "A PARD or PARD-2 checkpoint, or an adapter file from draftrace adapt.",
+}
 
 
 def models_tab(loader: Loader, tab: gr.Tab) -> None:
@@ -18,36 +25,47 @@ def models_tab(loader: Loader, tab: gr.Tab) -> None:
         return gr.Dropdown(choices=preset_names(), value=loader.status().get("preset"))
 
     def load_preset(name: str | None) -> Iterator[str]:
-        yield from _switch(loader, Choice(preset=name)) if name else [line(error="Choose a preset first.")]
+        yield from _switch(loader, Choice(preset=name), "" if name else "Choose a preset first.")
 
     def load_own(*names: str | None) -> Iterator[str]:
         choice = Choice(None, *((name or "").strip() for name in names))
-        yield from _switch(loader, choice) if choice.target else [line(error="Name a target model first.")]
+        yield from _switch(loader, choice, "" if choice.target else "Name a target model first.")
 
-    summary = widget("models")
-    with gr.Row():
+    def cancel_load(_: Any) -> None:
+        loader.cancel()
+
+    summary = widget("models", server_functions=[cancel_load])
+    with gr.Row(elem_id="choose-models"):
         with gr.Column(scale=1, elem_classes="panel-card"):
-            preset = gr.Dropdown([], label="Preset", info="Bundled, or saved by draftrace tune.", interactive=True)
+            info = "Bundled, or saved by draftrace tune."
+            preset = gr.Dropdown([], label="Preset", info=info, interactive=True, allow_custom_value=True)
             use_preset = gr.Button("Load preset")
         with gr.Column(scale=2, elem_classes="panel-card"):
             own = [
                 gr.Textbox(label=label, info=info, placeholder="A Hub id or a folder", max_lines=1)
-                for label, info in (
-                    ("Target", "The model whose answer every lane gives."),
-                    ("Draft", "A small model with the target's tokenizer, for CARD and speculative."),
-                    ("PARD draft", "A checkpoint with a mask token, or an adapter file from draftrace adapt."),
-                )
+                for label, info in _OWN_MODELS.items()
             ]
             use_own = gr.Button("Load these models")
 
     tab.select(presets, outputs=preset, queue=False, show_progress="hidden", api_visibility="private")
-    for button, load, inputs in ((use_preset, load_preset, [preset]), (use_own, load_own, own)):
-        button.click(load, inputs, summary, concurrency_id=HARDWARE, show_progress="hidden", api_visibility="private")
+    # A click goes through models.js, which passes it on as `select` or `submit` unless a load is under way.
+    for button, ask, event, load, inputs in (
+        (use_preset, "loadPreset", summary.select, load_preset, [preset]),
+        (use_own, "loadOwn", summary.submit, load_own, own),
+    ):
+        button.click(None, js=call("models", ask))
+        loading = event(
+            load, inputs, summary, concurrency_id=HARDWARE, show_progress="hidden", api_visibility="private"
+        )
+        loading.failure(None, js=call("models", "settle"))
+        summary.stop(None, cancels=loading, api_visibility="private")
 
 
-def _switch(loader: Loader, choice: Choice) -> Iterator[str]:
+def _switch(loader: Loader, choice: Choice, mistake: str) -> Iterator[str]:
     yield line(status="Starting")
     try:
+        if mistake:
+            raise DraftraceError(mistake)
         for activity in loader.switch(choice):
             yield line(status=activity)
     except DraftraceError as error:

@@ -16,11 +16,18 @@ from pathlib import Path
 
 FAULTS = Path(os.environ["DRAFTRACE_HOME"]) / "faults"
 
-if os.environ.get("SPACES_ZERO_GPU"):  # with torch hidden, `spaces` forks and schedules but leaves CUDA alone
+# With torch hidden, `spaces` forks and schedules but leaves CUDA alone, so that races can run on the CPU.
+if os.environ.get("SPACES_ZERO_GPU") and os.environ["DRAFTRACE_DEVICE"] == "cpu":
     sys.modules["torch"] = None
-    import spaces  # noqa: F401
+    import spaces
 
     del sys.modules["torch"]
+elif os.environ.get("SPACES_ZERO_GPU"):
+    import torch
+
+    if not torch.version.cuda:  # `spaces` reads these as it patches torch, and a CPU build lacks them
+        torch.version.cuda, torch._C._cuda_init = "13.0", None
+    import spaces  # noqa: F401
 
 import torch  # noqa: E402
 
@@ -30,12 +37,14 @@ from decoding.runtime.context import Context  # noqa: E402
 fetch_weights, run = checkpoint.Checkpoint.fetch_weights, Context.run
 
 
-def rigged_fetch(self):
+def rigged_fetch(self, *args, **kwargs):
+    with (FAULTS.parent / "fetches").open("a") as log:
+        log.write(f"{self.name}\n")
     while (FAULTS / "hold").exists():
         time.sleep(0.05)
     if (FAULTS / "download").exists():
         raise checkpoint.DownloadError(f"Can't download {self.name}: connection reset.")
-    return fetch_weights(self)
+    return fetch_weights(self, *args, **kwargs)
 
 
 def rigged_run(self, *args, **kwargs):

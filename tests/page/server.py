@@ -63,6 +63,12 @@ class Server:
 
         until(idle)
 
+    def status(self):
+        """What the page is told of the models."""
+        (owner,) = (one for one in self.config["components"] if "status" in (one["props"].get("server_fns") or []))
+        body = {"session_hash": "status", "component_id": owner["id"], "fn_name": "status", "data": None}
+        return http.post(f"{self.url}/gradio_api/component_server/", json=body).json()
+
     def log(self):
         return (self.home / "log").read_text()
 
@@ -103,11 +109,11 @@ def running(home, family=None, *, preset="tiny", faults=(), **environment):
 
 
 class Call:
-    """One request to the API, over plain HTTP as a browser makes it."""
+    """One request to the API, or to the page's own route `watch`, over plain HTTP as a browser makes it."""
 
-    def __init__(self, server, *data, headers=None):
+    def __init__(self, server, *data, headers=None, route="race"):
         self.server, self.session = server, os.urandom(8).hex()
-        index = next(event["id"] for event in server.config["dependencies"] if event["api_name"] == "race")
+        index = next(event["id"] for event in server.config["dependencies"] if event["api_name"] == route)
         self.ids = {"fn_index": index, "session_hash": self.session}
         self.response = self._post("queue/join", {"data": data}, headers)
 

@@ -1,6 +1,5 @@
 import json
 import socket
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psutil
@@ -8,10 +7,11 @@ import pytest
 from gradio_client import Client
 
 from app.server.serve import serve
-from app.space.limits import MAX_QUEUE, MAX_REQUEST_BYTES
+from app.space.limits import KEPT_SESSIONS, MAX_QUEUE, MAX_REQUEST_BYTES
 from decoding import DraftraceError, Trace
 from decoding.files import ASSETS
 from decoding.limits import MAX_PROMPT_FILE_BYTES
+from tests.page import crowd
 from tests.page.server import ROOT, TINY_SETTINGS, Call, http, race, token_ids, until
 
 
@@ -85,26 +85,23 @@ def test_leaving_stops_the_models(server, leave):
     assert len(server.passes()) - before < 1000
 
 
-def test_twenty_clients_half_leaving_each_get_their_solo_result(server, engine):
-    def settings(number):
-        return {"seed": number, "temperature": 1, "max_new_tokens": 16, "card_schedule": "overlapped"}
+def test_of_twelve_clients_half_leave_and_the_rest_get_their_solo_result(server, engine):
+    assert crowd.rush(server, engine, 12) == [True] * 6
 
-    def visit(number):
-        if number % 2:
-            return race(server, f"Visitor {number}", **settings(number))
-        call = Call(server, f"Visitor {number}", settings(number) | {"max_new_tokens": 2000})
-        moment = "estimation" if number % 3 == 0 else "process_generating"  # some leave the queue, some their race
-        with closing(call.messages()) as messages:
-            next(message for message in messages if message["msg"] == moment)
-            if number % 4:
-                call.cancel()
 
-    with ThreadPoolExecutor(20) as pool:
-        results = list(pool.map(visit, range(20)))
-    for number in range(1, 20, 2):
-        solo = engine.race(f"Visitor {number}", **settings(number), methods=["baseline"]).lanes[0].token_ids
-        assert results[number]["prompt"] == f"Visitor {number}"
-        assert list(token_ids(results[number]).values()) == [solo] * 4
+def test_the_server_keeps_nothing_of_visitors_long_gone(server):
+    def remembered(call):
+        return http.get(f"{server.url}/gradio_api/deep_link?session_hash={call.session}").json() != ""
+
+    quick = {"max_new_tokens": 1, "methods": ["baseline"]}
+    early = Call(server, "I never collect my result", quick)
+    until(lambda: remembered(early))
+    for _ in range(KEPT_SESSIONS):
+        race(server, "Passing by", **quick)
+    late = Call(server, "I collect mine late", quick)
+    race(server, "Passing by", **quick)
+    assert not remembered(early) and next(early.messages())["session_not_found"]
+    assert late.result()["prompt"] == "I collect mine late"
 
 
 def test_visitors_learn_their_place_and_a_full_queue_refuses(server):
@@ -136,6 +133,12 @@ def test_visitors_learn_their_place_and_a_full_queue_refuses(server):
 def test_requests_past_a_limit_are_refused(server, body, status, message):
     response = http.post(f"{server.url}/gradio_api/call/race", content=body)
     assert response.status_code == status and message in response.json()["error"]
+
+
+def test_a_request_that_hides_its_length_meets_the_same_limit(server):
+    chunks = (b" " * 2**16 for _ in range(MAX_REQUEST_BYTES // 2**16 + 1))
+    response = http.post(f"{server.url}/gradio_api/call/race", content=chunks)
+    assert response.status_code == 413 and "limit of 1 MB" in response.json()["error"]
 
 
 def test_an_upload_past_the_limit_is_refused(server):

@@ -1,15 +1,14 @@
 from contextlib import closing
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from app.space.limits import SPACE_NEW_TOKENS, SPACE_PROMPT_TOKENS
 from app.space.zero_gpu import Reservations
 from decoding import Settings
 from decoding.methods.machine import Machine
-from decoding.models.presets import find_preset
-from tests.page.server import Call, http, race, token_ids, until
-
-SIGNED_OUT_QUOTA, DURATION_FACTOR = 120, 1.5
+from tests.page.server import PATIENCE, TINY_SETTINGS, Call, http, race, token_ids, until
 
 
 def test_a_race_is_one_gpu_call_in_a_forked_worker(space, scheduler, engine):
@@ -24,16 +23,22 @@ def test_a_race_is_one_gpu_call_in_a_forked_worker(space, scheduler, engine):
     assert set(space.passes()) <= workers and space.process.pid not in workers
 
 
-def test_the_reservation_grows_with_the_work(space, scheduler):
-    for tokens, methods in ((8, "baseline"), (64, "baseline"), (64, "baseline,speculative,pard,card")):
-        race(space, "Hi", max_new_tokens=tokens, methods=methods)
-    short, long, wide = (int(query["durationSeconds"]) for query in scheduler.queries("/schedule")[-3:])
-    assert short < long < wide
-
-
-def test_the_default_race_fits_a_signed_out_visitor_twice():
-    default = Settings(**find_preset("qwen3-8b").settings)
-    assert 2 * DURATION_FACTOR * Reservations().seconds(192, default, Machine()) <= SIGNED_OUT_QUOTA
+def test_the_server_reserves_by_what_a_worker_measured(space, scheduler):
+    race(space, "Hi")
+    cold_start = space.home / "costs" / "cold-start.json"
+    assert 0 < float(cold_start.read_text()) < 3 * PATIENCE
+    cold_start.write_text("40")
+    trace = race(space, "Hi", max_new_tokens=200)
+    calibration = trace["environment"]["calibration"]
+    machine = Machine({role: {int(size): cost for size, cost in row.items()} for role, row in calibration.items()})
+    asked = len(trace["prompt_ids"]), Settings(**trace["settings"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DRAFTRACE_HOME", str(space.home))
+        measured, estimated = (Reservations().seconds(*asked, costs) for costs in (machine, Machine()))
+    assert int(scheduler.queries("/schedule")[-1]["durationSeconds"]) == measured != estimated
+    assert measured > 50 and cold_start.read_text() == "40"  # a warm worker leaves it alone
+    assert space.status()["defaults"] == trace["settings"] | {"max_new_tokens": TINY_SETTINGS["max_new_tokens"]}
+    cold_start.unlink()
 
 
 def test_stop_gives_the_gpu_back_and_keeps_the_worker(space, scheduler):
@@ -71,11 +76,12 @@ def test_a_workers_fault_keeps_its_message(space, fault, message):
     [
         ("x" * SPACE_PROMPT_TOKENS, {}, f"this Space's limit is {SPACE_PROMPT_TOKENS}"),
         ("Hi", {"max_new_tokens": SPACE_NEW_TOKENS + 1}, f"this Space's limit is {SPACE_NEW_TOKENS}"),
+        ("Hi", {"lanes": ["speculative:k=32"] * 8, "max_new_tokens": SPACE_NEW_TOKENS}, "Ask for at most"),
         ("Hi", {"temperature": -1}, "temperature should be"),
         ("Hi", {"target": "another/model"}, "no setting called 'target'"),
         ("Hi", {"preset": "small"}, "no setting called 'preset'"),
     ],
-    ids=["prompt", "answer", "setting", "target", "preset"],
+    ids=["prompt", "answer", "lanes", "setting", "target", "preset"],
 )
 def test_a_refused_race_costs_no_quota(space, scheduler, prompt, settings, message):
     before = len(scheduler.calls)
@@ -95,3 +101,22 @@ def test_a_space_takes_no_files(space):
     file = {"path": str(space.home / "cgroup"), "meta": {"_type": "gradio.FileData"}}
     read = http.get(f"{space.url}/gradio_api/file={file['path']}")
     assert [response.status_code for response in (upload, Call(space, "Hi", file).response, read)] == [403] * 3
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="the worker would find the GPU")
+def test_under_the_real_patching_of_torch_the_weights_are_packed_and_no_more(zero_gpu, scheduler, family):
+    with zero_gpu(DRAFTRACE_DEVICE="cuda") as space:
+        status = space.status()
+        assert status["state"] == "ready", status
+        assert {(model["device"], model["dtype"]) for model in status["details"].values()} == {("cuda:0", "bfloat16")}
+
+        # Packing gives each tensor whole pages of its own, so a stale copy or a cache would show in the size.
+        (pack,) = (space.home / "packed").iterdir()
+        packed = pack.read_bytes()
+        weights = [tensor for folder in family for tensor in load_file(f"{folder}/model.safetensors").values()]
+        assert all(tensor.view(torch.uint8).numpy().tobytes() in packed for tensor in weights if tensor.ndim == 2)
+        assert len(packed) < sum(tensor.nbytes + 4096 for tensor in weights) + 0
+
+        before = len(scheduler.queries("/allow"))
+        assert "ZeroGPU worker error" in race(space, "Hi")  # the worker gets as far as asking for CUDA
+        assert len(scheduler.queries("/allow")) == before + 1 and space.passes() == []

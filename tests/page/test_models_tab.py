@@ -1,0 +1,44 @@
+from playwright.sync_api import expect
+
+from tests.page.server import race, until
+from tests.page.visitor import open_tab, scrolls_sideways, serious_findings, visiting
+
+
+def test_loads_that_fail_are_cancelled_and_succeed(browser, server, family, tmp_path):
+    def fetches():
+        return (server.home / "fetches").read_text().splitlines().count(family.target)
+
+    with visiting(browser, server, color_scheme="dark") as page:
+        models, load = page.locator("#models"), page.get_by_role("button", name="Load these models")
+        open_tab(page, "Models")
+        target, draft, _ = (page.get_by_placeholder("A Hub id or a folder").nth(index) for index in range(3))
+        (folder := tmp_path / "<i>").mkdir()
+        target.fill(str(folder))
+        load.click()
+        expect(models.get_by_role("alert")).to_contain_text("<i> is not a model")
+        expect(models).to_contain_text("Loaded: the preset tiny")
+
+        target.fill(family.target)
+        before = fetches()
+        with server.fault("hold"):
+            load.click()
+            until(lambda: fetches() > before)
+            models.get_by_role("button", name="Cancel").click()
+            expect(models.get_by_role("alert")).to_contain_text("cancelled")
+            expect(models.get_by_role("button", name="Cancel")).to_be_hidden()
+            assert race(server, "The old models still race")["environment"]["preset"] == "tiny"
+
+        draft.fill(family.draft)
+        before = fetches()
+        load.dblclick()
+        expect(models).to_contain_text("Train one with: draftrace adapt")
+        assert [lane["id"] for lane in race(server, "No PARD", max_new_tokens=2)["lanes"]] == [
+            *("baseline", "speculative", "card")
+        ]
+        assert fetches() == before + 1
+        assert serious_findings(page) == [] and not scrolls_sideways(page)
+
+        page.get_by_label("Preset", exact=True).fill("")
+        page.get_by_role("option", name="tiny").click()
+        page.get_by_role("button", name="Load preset").click()
+        expect(models).to_contain_text("Loaded: the preset tiny")
