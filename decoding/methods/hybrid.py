@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 _WIDTH = 8  # the most nodes that one draft pass reads
 _BRANCHES = 3  # the tokens kept after each node
-_SHARPNESS = 1.25  # the draft is right about a greedy target more often than its softmax says
-_NEXT = (0.8, 0.12)  # the usual probabilities of a node's two best children, before the draft has read it
+_SHARPNESS = 1.15  # the draft is right about a greedy target more often than its softmax says
+_NEXT = (0.7, 0.12)  # the usual probabilities of a node's two best children, before the draft has read it
 _DEAR = 0.15  # masks pay where a draft pass costs this share of a target pass
 
 
