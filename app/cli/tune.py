@@ -1,17 +1,15 @@
-"""Find the fastest settings for these models on this machine, and save them as a preset."""
+"""Find the fastest options for these models on this machine, and save them as a preset."""
 
 import argparse
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from app.cli import output
 from app.cli.arguments import add_race_options, given, load_engine
-from app.cli.bench import add_prompt_file
-from decoding.bench.prompts import read_prompts
-from decoding.errors import DraftraceError
+from app.cli.bench import add_prompt_file, check_limit, print_decision, print_skipped
+from decoding.bench.prompts import read_prompt_file
 from decoding.files import check_writable
-from decoding.settings import NAMES, Settings
+from decoding.settings import Settings
 
 if TYPE_CHECKING:
     from decoding.bench.tune import Tuning
@@ -26,31 +24,34 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    settings, prompts = given(arguments, Settings), read_prompts(arguments.prompts)
-    if arguments.limit < 1:
-        raise DraftraceError(f"--limit should be at least 1, not {arguments.limit}.")
+    settings = given(arguments, Settings)
+    check_limit(arguments.limit)
+    file = read_prompt_file(arguments.prompts, column=arguments.column, skip=arguments.skip_unfit)
+    from decoding.bench.job import fit_prompts
     from decoding.bench.tune import tune
     from decoding.models.presets import preset_path, save_preset
 
     check_writable(preset_path(arguments.save or "tuned"))
+    for line in file.describe():
+        output.say(line)
     with output.progress_bar() as progress:
         engine = load_engine(arguments, progress)
-        tuning = tune(engine, [prompt.text for prompt in prompts[: arguments.limit]], settings, progress)
-    _print(tuning)
+        prompts, unfit = fit_prompts(engine, file.prompts[: arguments.limit], settings, skip=arguments.skip_unfit)
+        print_skipped(file.skipped + unfit)
+        tuning = tune(engine, prompts, settings, progress)
 
     preset = engine.lineup.preset
     name = arguments.save or preset.name or "tuned"
     models = preset.model_dump(include={"target", "draft", "pard"}, exclude_none=True)
     paths = {role: str(path.resolve()) for role, model in models.items() if (path := Path(model).expanduser()).exists()}
-    tuned = preset.replace(**paths, tuning="tuned", settings=preset.settings | tuning.settings)
-    output.say(f"Saved {save_preset(tuned, name)}. Use it with --preset {name}, or choose it in the page.")
-    if "pard" in engine.lineup.checkpoints and "pard_k" in tuning.settings:
-        config = {"model": tuned.pard, "method": "draft_model", "parallel_drafting": True}
-        output.say(
-            f"For vLLM: speculative_config={json.dumps(config | {'num_speculative_tokens': tuned.settings['pard_k']})}"
-        )
-        if engine.runners["pard"].vocabulary != engine.runners["target"].vocabulary:
-            output.say("vLLM wants equal vocabulary sizes, and these two models pad theirs differently.", "yellow")
+    device = engine.runners["target"].device.type
+    saved = save_preset(
+        preset.replace(**paths, tuning="tuned", tuned_on=device, settings=preset.settings | tuning.settings), name
+    )
+    _print(tuning)
+    tuned = ", ".join(method.label for method in tuning.winners.values())
+    output.say(f"Saved {saved}, tuned for {tuned}. Use it with --preset {name}, or choose it in the page.")
+    print_decision(tuning.report)
 
 
 def _print(tuning: "Tuning") -> None:
@@ -59,14 +60,14 @@ def _print(tuning: "Tuning") -> None:
     output.print_table("Milliseconds per pass, by its tokens", ["Model", *map(str, sizes)], rows)
     rows = [
         [
-            NAMES[finding.measured.method],
-            " ".join(f"{name.partition('_')[2]}={value}" for name, value in finding.settings.items()),
+            finding.method.label,
+            " ".join(f"{name}={str(value).lower()}" for name, value in finding.searched.items()) or "–",
             output.figure(finding.measured.acceptance, "{:.0%}"),
             f"{finding.measured.tokens_per_pass:.2f}",
             f"{finding.projected_speedup:.2f}×",
-            output.figure(finding.measured.speedup, "{:.2f}×"),
+            f"{finding.speedup:.2f}×",
         ]
         for finding in tuning.findings
     ]
-    columns = ["Method", "Settings", "Accept\n-ance", "Tokens\n/pass", "Projected\nspeed-up", "Measured\nspeed-up"]
-    output.print_table("The best settings found", columns, rows)
+    columns = ["Method", "Options", "Accept\n-ance", "Tokens\n/pass", "Projected\nspeed-up", "Measured\nspeed-up"]
+    output.print_table("The best options found", columns, rows)

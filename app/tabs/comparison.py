@@ -1,108 +1,146 @@
-"""A benchmark as the Compare tab sees it: lines of progress, and now and then a report."""
+"""A benchmark as the Compare tab sees it: lines of progress, and a report in its folder."""
 
-import json
+import contextlib
 import logging
 import zipfile
 from collections.abc import Generator
-from contextlib import closing
-from dataclasses import asdict, replace
 from datetime import datetime
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from app.server.feed import batched, line
 from app.server.loader import Loader
 from app.server.racer import check_settings
 from app.tabs.frontend import url
 from decoding import DraftraceError
-from decoding.bench.charts import charts
-from decoding.bench.prompts import BUNDLED_PROMPTS, read_prompts
-from decoding.bench.report import Report
+from decoding.bench.document import report_html, report_json
+from decoding.bench.folder import Folder, jobs_folder
+from decoding.bench.prompts import BUNDLED_PROMPTS
+from decoding.bench.report import list_rows
+from decoding.bench.selection import Selection, select_prompts
 from decoding.errors import first_line
-from decoding.files import home, replacing
+from decoding.files import replacing, write_text
 
 if TYPE_CHECKING:
     from decoding.bench.job import Bench
 
-Step = tuple[str, str | None]  # progress, and a new report if there is one
-
-_REPORT_SHARE = 0.02  # of the time: a report reads every trace so far
+_REPORT = "report.json"
+_REPORT_SHARE = 0.02  # of a run's time goes to reports on the way
+_STOPPING_SECONDS = 10
 
 _log = logging.getLogger(__name__)
 
 
-def bench_folder() -> Path:
-    return home() / "bench"
+class Source(NamedTuple):
+    """The tab's fields that choose the prompts, as the browser sent them."""
+
+    upload: str | None
+    column: str | None
+    limit: str | None
+    skip: bool
+
+    def select(self) -> Selection:
+        path, limit = Path(self.upload or BUNDLED_PROMPTS), (self.limit or "").strip()
+        if limit and not (limit.isdecimal() and len(limit) < 10 and int(limit)):
+            raise DraftraceError(
+                f"The sample should be a whole number of prompts, or blank for all, not {limit[:40]!r}."
+            )
+        column = (self.column or "").strip() or None
+        return select_prompts(path, path.name, column=column, limit=int(limit) if limit else None, skip=bool(self.skip))
 
 
-def compare(loader: Loader, upload: str | None, repeats: Any, settings: Any) -> Generator[Step]:
-    yield line(status="Reading the prompts"), None
+def preview(source: Source) -> str:
     try:
-        path = Path(upload) if upload else BUNDLED_PROMPTS
-        prompts, settings = read_prompts(path, path.name), check_settings(settings)
+        return line(lines=source.select().lines if any(source) else [])
+    except DraftraceError as error:
+        return line(error=_for_the_page(error))
+
+
+def compare(loader: Loader, source: Source, repeats: Any, settings: Any) -> Generator[str]:
+    """Messages for assets/page/progress.js."""
+    yield line(status="Reading the prompts")
+    try:
+        chosen, settings = source.select(), check_settings(settings)
         for _ in loader.wait():
-            yield line(status="Waiting for the models to load"), None
+            yield line(status="Waiting for the models to load")
         from decoding.bench.job import Bench
 
-        yield from _run(Bench(loader.engine, prompts, settings, repeats))
+        with Bench(loader.engine, chosen.prompts, settings, repeats, about=chosen.about, skip=source.skip) as bench:
+            yield from _run(bench)
     except DraftraceError as error:
-        yield line(error=str(error)), None
+        yield line(error=_for_the_page(error))
     except Exception as error:
         _log.exception("The comparison failed")
-        yield line(error=f"The comparison failed: {first_line(error)}"), None
+        yield line(error=f"The comparison failed: {first_line(error)}")
 
 
-def pack_traces(name: Any) -> str | None:
-    """Zip the traces of one comparison, and return the archive's address."""
-    folder = next((folder for folder in bench_folder().glob("*") if folder.name == name), None)
-    if folder is None:
+def open_report(name: Any) -> dict[str, str] | None:
+    """Bring a comparison's report up to its last finished race, and say where it is."""
+    if (folder := _find(name)) is None:
         return None
-    with replacing(folder / "traces.zip") as scratch, zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED) as archive:
-        for path in sorted(folder.glob("prompt-*.json")):
-            archive.write(path, path.name)
-    return url(folder / "traces.zip")
+    folder.wait_until_idle(_STOPPING_SECONDS)
+    path = folder.path / _REPORT
+    try:
+        if not path.exists() or folder.read(".reported").get("races") != len(folder.finished()):
+            _write_report(folder)
+    except DraftraceError:
+        return None
+    return {"name": folder.path.name, "url": url(path)}
 
 
-def _run(bench: "Bench") -> Generator[Step]:
-    resumed, reported, due = bench.done, None, 0.0
-    with closing(bench.run()) as rounds:
+def export_report(request: Any) -> str | None:
+    """Write one of a comparison's downloads into its folder, and return its address."""
+    if not isinstance(request, dict) or (folder := _find(request.get("name"))) is None:
+        return None
+    with contextlib.suppress(DraftraceError):
+        match file := request.get("file"):
+            case "report.html":
+                write_text(folder.path / file, report_html(folder.report()))
+            case "results.csv":
+                write_text(folder.path / file, folder.report().to_csv())
+            case "traces.zip":
+                with replacing(folder.path / file) as part, zipfile.ZipFile(part, "w", zipfile.ZIP_DEFLATED) as archive:
+                    for path in map(folder.trace_path, sorted(folder.finished())):
+                        archive.write(path, path.name)
+            case _:
+                return None
+        return url(folder.path / file)
+    return None
+
+
+def _run(bench: "Bench") -> Generator[str]:
+    folder, reported, due = bench.folder, 0, 0.0
+    opening = " ".join([bench.opening, *(f"Skipped: {row}" for row in list_rows(bench.about.skipped))])
+
+    def message(**more: Any) -> str:
+        place = {"name": folder.path.name, "url": url(folder.path / _REPORT), "reported": reported}
+        return line(done=bench.done, total=bench.total, opening=opening, **place, **more)
+
+    with contextlib.closing(bench.run()) as rounds:
         for _ in batched("" for _ in rounds):
-            report = None
-            if bench.done != reported and (began := monotonic()) >= due:
-                report, reported = _describe(bench.report()), bench.done
-                due = began + (monotonic() - began) / _REPORT_SHARE * bool(reported)
-            yield line(done=bench.done, total=bench.total, resumed=resumed), report
+            if reported < bench.done < bench.total and (began := monotonic()) >= due:
+                _write_report(folder, replays=False)
+                reported, due = bench.done, began + (monotonic() - began) / _REPORT_SHARE
+            yield message()
     # Under its job's name a folder would be resumed, and the same comparison could never be measured again.
     stamp = f"{datetime.now():%Y-%m-%d-%H%M%S-%f}"  # short jobs can end within one second
-    runs, kept = bench.report().runs, bench.folder.with_name(f"{stamp}-{bench.folder.name}")
-    bench.folder.rename(kept)
-    final = Report([replace(run, path=kept / run.path.name) for run in runs])
-    yield line(end=True, done=bench.done, total=bench.total, resumed=resumed, folder=str(kept)), _describe(final)
+    folder = Folder(folder.path.rename(folder.path.with_name(f"{stamp}-{folder.path.name}")))
+    _write_report(folder)
+    reported = bench.done
+    yield message(kept=str(folder.path))
 
 
-def _describe(report: Report) -> str:
-    if not report.runs:
-        return ""
-    runs = [
-        {
-            "number": run.number,
-            "repeat": run.repeat,
-            "category": run.category,
-            "prompt": run.prompt[:200],
-            "url": url(run.path),
-            "lanes": {
-                method: summary.model_dump(include={"speedup", "tokens_per_second", "identical"})
-                for method, summary in run.summaries.items()
-            },
-        }
-        for run in report.runs
-    ]
-    return line(
-        results=[asdict(result) for result in report.results()],
-        charts=[json.loads(chart.update_layout(template=None).to_json()) for chart in charts(report)],
-        runs=runs,
-        peak_memory_bytes=report.peak_memory_bytes,
-        csv=report.to_csv(),
-        folder=report.runs[0].path.parent.name,
-    )
+def _write_report(folder: Folder, *, replays: bool = True) -> None:
+    report = folder.report()
+    write_text(folder.path / _REPORT, report_json(report, replays=replays))
+    folder.write(".reported", {"races": len(report.runs) if replays else None})
+
+
+def _find(name: Any) -> Folder | None:
+    return next((Folder(path) for path in jobs_folder().glob("*") if path.name == name and path.is_dir()), None)
+
+
+def _for_the_page(error: DraftraceError) -> str:
+    """The page has fields where the command has flags."""
+    return str(error).replace("--column", "Column").replace("--skip-unfit", "the box above")

@@ -1,49 +1,120 @@
-"""Plotly charts of a benchmark."""
+"""Plotly charts of a benchmark. A series names its lane's place in the palette, so that a page can suit its theme."""
 
 import html
+from typing import Any
 
 import plotly.graph_objects as go
 
+from decoding.bench.curve import Curve, curves
+from decoding.bench.projection import LOADS, Projection, projections
 from decoding.bench.report import Report
-from decoding.settings import NAMES
+from decoding.trace.palette import colour_of
+from decoding.trace.records import Lane
 
-# The player's hues, at a lightness that suits both its themes.
-_COLOURS = {"baseline": "#7b8494", "speculative": "#1597a3", "pard": "#3d7be8", "card": "#b94fc9"}
+_GREY = colour_of(0).either
+_BREAK_EVEN = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": 1, "y1": 1}
+_DASHES = ("solid", "dash", "dot")
 
 
 def charts(report: Report) -> list[go.Figure]:
-    """Speed by category, with the range over single races; and acceptance by draft position."""
-    results = report.results()
-    speed, acceptance = go.Figure(), go.Figure()
-    relative = all(result.spread for result in results)
-    for overall in (result for result in results if result.category is None):
-        rows = [result for result in results if result.method == overall.method]
-        style = {"name": NAMES[overall.method], "marker_color": _COLOURS[overall.method]}
-        speed.add_bar(
-            x=["all prompts" if row.category is None else html.escape(row.category, quote=False) for row in rows],
-            y=[row.speedup if relative else row.tokens_per_second for row in rows],
-            error_y={
-                "array": [row.spread[2] - row.speedup for row in rows if row.spread and row.speedup],
-                "arrayminus": [row.speedup - row.spread[0] for row in rows if row.spread and row.speedup],
-                "color": _COLOURS["baseline"],
-                "thickness": 1,
-            },
-            **style,
-        )
-        if shares := overall.acceptance_by_position:
-            acceptance.add_scatter(x=list(range(1, len(shares) + 1)), y=shares, mode="lines+markers", **style)
-    title = "Speed-up over the baseline, with the range of single races" if relative else "Tokens per second"
-    speed.update_layout(title=title, xaxis_type="category", template="plotly_white")
-    acceptance.update_layout(
-        title="Acceptance by draft position",
-        xaxis={"title": "draft position", "dtick": 1},
-        yaxis={"tickformat": ".0%", "range": [0, 1.02]},
-        template="plotly_white",
-    )
-    return [speed, acceptance]
+    """All that these lanes allow."""
+    figures = [speed_chart(report), acceptance_chart(report), wait_chart(report)]
+    figures += [curve_chart(fitted)] if (fitted := curves(report)) else []
+    return figures + [load_chart(projection) for projection in projections(report)[:1]]
 
 
 def charts_page(report: Report) -> str:
     """The charts as one HTML file that needs no network."""
-    parts = [figure.to_html(full_html=False, include_plotlyjs=not index) for index, figure in enumerate(charts(report))]
+    figures = [figure.update_layout(template="plotly_white") for figure in charts(report)]
+    parts = [figure.to_html(full_html=False, include_plotlyjs=not index) for index, figure in enumerate(figures)]
     return f'<!doctype html><html lang="en"><meta charset="utf-8"><title>Draftrace bench</title>{"".join(parts)}</html>'
+
+
+def speed_chart(report: Report) -> go.Figure:
+    title = "Speed-up over the baseline, with its 95% interval" if report.baseline else "Tokens per second"
+    figure = _figure(title, break_even=bool(report.baseline))
+    for lane in report.lanes:
+        rows = [result for result in report.results() if result.lane == lane.id]
+        speeds = [row.speedup.value if row.speedup else row.tokens_per_second for row in rows]
+        ends = [
+            (row.speedup and row.speedup.interval) or (speed, speed) for row, speed in zip(rows, speeds, strict=True)
+        ]
+        figure.add_bar(
+            x=["all prompts" if row.category is None else _plain(row.category) for row in rows],
+            y=speeds,
+            error_y={
+                # An interval from few prompts can be vast, and would flatten the bars.
+                "array": [min(high - speed, speed) for speed, (_, high) in zip(speeds, ends, strict=True)],
+                "arrayminus": [speed - low for speed, (low, _) in zip(speeds, ends, strict=True)],
+                "color": _GREY,
+                "thickness": 1,
+                "width": 2,
+                "visible": any(low < high for low, high in ends),
+            },
+            **_style(lane),
+        )
+    suffix = "×" if report.baseline else ""
+    return figure.update_layout(xaxis_type="category", yaxis={"ticksuffix": suffix, "hoverformat": ".2f"})
+
+
+def acceptance_chart(report: Report) -> go.Figure:
+    figure = _figure("Acceptance by draft position")
+    for lane, result in zip(report.lanes, report.results(), strict=False):
+        if shares := result.acceptance_by_position:
+            figure.add_scatter(x=list(range(1, len(shares) + 1)), y=shares, mode="lines+markers", **_style(lane))
+    longest = max(len(result.acceptance_by_position) for result in report.results())
+    return figure.update_layout(
+        xaxis={"title": "draft position", "dtick": 1 + longest // 16}, yaxis={"tickformat": ".0%", "range": [0, 1.02]}
+    )
+
+
+def wait_chart(report: Report) -> go.Figure:
+    figure = _figure("Mean seconds for a whole answer: reading the prompt (pale), then decoding")
+    for lane in report.lanes:
+        summaries = [run.lanes[lane.id].summary for run in report.runs]
+        parts = [sum(one.prompt_seconds for one in summaries), sum(one.seconds for one in summaries)]
+        figure.add_bar(
+            y=[_plain(lane.label)] * 2,
+            x=[part / len(summaries) for part in parts],
+            customdata=["reading the prompt", "decoding"],
+            hovertemplate="%{customdata}: %{x:.3g} s",
+            marker_opacity=[0.4, 1],
+            orientation="h",
+            **_style(lane),
+        )
+    yaxis = {"type": "category", "autorange": "reversed", "ticksuffix": " "}
+    return figure.update_layout(barmode="stack", showlegend=False, xaxis_ticksuffix=" s", yaxis=yaxis)
+
+
+def curve_chart(fitted: list[Curve]) -> go.Figure:
+    figure = _figure("Speed-up against K: lines are replayed, dots were raced", break_even=True)
+    for curve in fitted:
+        style = _style(curve.lane) | {"legendgroup": curve.lane.id}
+        figure.add_scatter(x=list(curve.speedups), y=list(curve.speedups.values()), mode="lines", **style)
+        x, y = [point.k for point in curve.points], [point.measured for point in curve.points]
+        figure.add_scatter(x=x, y=y, mode="markers", marker_size=10, showlegend=False, **style)
+    xaxis = {"title": "K, the most guesses in a round", "dtick": 1 + max(max(one.speedups) for one in fitted) // 17}
+    return figure.update_layout(xaxis=xaxis, yaxis={"ticksuffix": "×", "rangemode": "tozero", "hoverformat": ".2f"})
+
+
+def load_chart(projection: Projection) -> go.Figure:
+    figure = _figure(f"Projected, not measured: {projection.lane.label} under load", break_even=True)
+    for (hardware, speedups), dash in zip(projection.speedups.items(), _DASHES, strict=False):
+        style = _style(projection.lane) | {"name": hardware}
+        figure.add_scatter(x=LOADS, y=speedups, mode="lines", line_dash=dash, **style)
+    xaxis = {"title": "concurrent requests", "type": "log", "tickvals": [2**power for power in range(10)]}
+    return figure.update_layout(xaxis=xaxis, yaxis={"ticksuffix": "×", "rangemode": "tozero", "hoverformat": ".2f"})
+
+
+def _figure(title: str, *, break_even: bool = False) -> go.Figure:
+    shapes = [_BREAK_EVEN | {"line": {"color": _GREY, "width": 1, "dash": "dot"}}] * break_even
+    return go.Figure(layout={"title": _plain(title), "template": {}, "showlegend": True, "shapes": shapes})
+
+
+def _style(lane: Lane) -> dict[str, Any]:
+    return {"name": _plain(lane.label), "marker_color": colour_of(lane.colour).either, "meta": {"colour": lane.colour}}
+
+
+def _plain(text: str) -> str:
+    """Plotly reads markup in labels."""
+    return html.escape(text, quote=False)

@@ -1,54 +1,63 @@
-"""A benchmark's results: by method and category, and as CSV."""
+"""A benchmark's results: by lane and category, as a verdict, and as CSV."""
 
 import csv
+import functools
 import io
 import statistics
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from itertools import zip_longest
-from pathlib import Path
+from typing import NamedTuple
 
-from decoding.trace.format import Trace
-from decoding.trace.metrics import accepted_by_position, share
-from decoding.trace.records import Summary
+import numpy as np
+from pydantic import BaseModel
 
-_COLUMNS = (
+from decoding.bench.ranking import Ranking, Ratio
+from decoding.bench.runs import LaneRun, Run, Tally
+from decoding.bench.verdict import Verdict, judge
+from decoding.trace.records import Lane
+
+_LISTED_ROWS = 10
+_SUMMARY_COLUMNS = (
     "tokens", "seconds", "tokens_per_second", "speedup", "target_passes", "tokens_per_pass",
     "acceptance", "hit_rate", "prompt_seconds", "identical",
 )  # fmt: skip
+_WAIT_COLUMNS = ("first_token_seconds", "seconds_per_token", "total_seconds")
 
 
-@dataclass(frozen=True)
-class Run:
-    """What a report needs of one trace. The trace itself stays on disk, at `path`."""
+class About(BaseModel):
+    """What a report says of its benchmark, and the traces don't hold."""
 
-    number: int  # the prompt's place in its file, from 1
-    repeat: int
-    category: str
-    prompt: str
-    path: Path
-    peak_memory_bytes: int
-    summaries: dict[str, Summary]
-    accepted: dict[str, list[list[bool]]]
+    categories: list[str] = []  # of each prompt
+    races: int = 0  # how many were asked for
+    repeats: int = 0
+    source: str = ""  # the prompt file's name
+    arguments: list[str] = []  # of `draftrace bench`, those that choose the prompts and the models
+    named: list[str] = []  # the settings that the preset or the caller gave
+    skipped: list[str] = []  # the rows that were left out, and why
+    vocabularies: dict[str, int] = {}  # by role
 
-    @classmethod
-    def of(cls, trace: Trace, number: int, repeat: int, category: str, path: Path) -> "Run":
-        summaries = {lane.id: lane.summary for lane in trace.lanes if lane.summary}
-        accepted = {lane.id: accepted_by_position(lane.rounds) for lane in trace.lanes}
-        peak = trace.environment.peak_memory_bytes or 0
-        return cls(number, repeat, category, trace.prompt, path, peak, summaries, accepted)
+
+class Percentiles(NamedTuple):
+    median: float
+    p95: float
 
 
 @dataclass(frozen=True)
 class Result:
-    """One method over some runs. Rates are totals over totals; the spread is over single races."""
+    """One lane over some races. Rates are totals over totals; the spread and the waits are over single races."""
 
-    method: str
+    lane: str  # its id
+    label: str
     category: str | None  # None: every prompt
     races: int
     tokens_per_second: float
-    speedup: float | None
+    speedup: Ratio | None  # of decoding, over the baseline
+    end_to_end: Ratio | None  # the same, with the reading of the prompt counted
     spread: tuple[float, float, float] | None  # the least, median and greatest speed-up
+    first_token_seconds: Percentiles | None
+    seconds_per_token: Percentiles | None
     tokens_per_pass: float
     acceptance: float | None
     acceptance_by_position: list[float]
@@ -58,64 +67,115 @@ class Result:
 
 @dataclass(frozen=True)
 class Report:
+    """Of one race or more, all with the same lanes."""
+
     runs: list[Run]
+    about: About = field(default_factory=About)
+
+    @property
+    def lanes(self) -> list[Lane]:
+        return [run.lane for run in self.runs[0].lanes.values()]
+
+    @property
+    def baseline(self) -> str | None:
+        return next((lane.id for lane in self.lanes if lane.baseline), None)
 
     @property
     def peak_memory_bytes(self) -> int:
-        return max((run.peak_memory_bytes for run in self.runs), default=0)
+        return max(run.peak_memory_bytes for run in self.runs)
+
+    @functools.cached_property
+    def by_category(self) -> dict[str, "Report"]:
+        """Empty unless there are several."""
+        categories = sorted({run.category for run in self.runs})
+        parts = {name: Report([run for run in self.runs if run.category == name]) for name in categories}
+        return parts if len(parts) > 1 else {}
+
+    @functools.cached_property
+    def decoding(self) -> Ranking:
+        return self._rank(lambda lane: lane.summary.seconds)
+
+    @functools.cached_property
+    def end_to_end(self) -> Ranking:
+        return self._rank(lambda lane: lane.total_seconds)
+
+    @functools.cached_property
+    def verdict(self) -> Verdict:
+        return judge(self.lanes, self.decoding, self.end_to_end)
 
     def results(self) -> list[Result]:
-        """Each method over all prompts, then by category if there are several."""
-        categories = sorted({run.category for run in self.runs})
-        methods = list(self.runs[0].summaries) if self.runs else []
-        return [
-            self._result(method, category)
-            for category in [None, *categories * (len(categories) > 1)]
-            for method in methods
-        ]
+        """Each lane over all prompts, then by category if there are several."""
+        return self._results
 
     def to_csv(self) -> str:
         """One row for each lane of each race, with a byte-order mark so that spreadsheets read it as UTF-8."""
         out = io.StringIO()
         writer = csv.writer(out)
-        writer.writerow(["prompt_number", "repeat", "category", "method", *_COLUMNS, "peak_memory_bytes", "prompt"])
+        first = ["prompt_number", "repeat", "category", "method", *_SUMMARY_COLUMNS, "peak_memory_bytes", "prompt"]
+        writer.writerow([*first, "lane", *_WAIT_COLUMNS])
         for run in self.runs:
-            for method, summary in run.summaries.items():
-                figures = [getattr(summary, column) for column in _COLUMNS]
-                figures = [round(value, 6) if isinstance(value, float) else value for value in figures]
-                lead = [run.number, run.repeat, _inert(run.category), method]
-                writer.writerow([*lead, *figures, run.peak_memory_bytes, _inert(run.prompt)])
+            for id_, lane in run.lanes.items():
+                row = [run.number, run.repeat, run.category, lane.lane.method]
+                row += [getattr(lane.summary, column) for column in _SUMMARY_COLUMNS]
+                row += [run.peak_memory_bytes, run.prompt, id_, *(getattr(lane, column) for column in _WAIT_COLUMNS)]
+                writer.writerow(map(_cell, row))
         return "\ufeff" + out.getvalue()
 
-    def _result(self, method: str, category: str | None) -> Result:
-        runs = [run for run in self.runs if category in (None, run.category)]
-        lanes = [run.summaries[method] for run in runs]
-        baselines = [run.summaries["baseline"] for run in runs if "baseline" in run.summaries]
-        speedups = [lane.speedup for lane in lanes if lane.speedup is not None]
-        by_run = zip_longest(*(run.accepted[method] for run in runs), fillvalue=list[bool]())
-        positions = [[accepted for outcomes in position for accepted in outcomes] for position in by_run]
-        passes = sum(lane.target_passes for lane in lanes)
-        hits = [lane.hit_rate * lane.target_passes for lane in lanes if lane.hit_rate is not None]
+    @functools.cached_property
+    def _results(self) -> list[Result]:
+        parts = [(None, self), *self.by_category.items()]
+        return [part._result(lane, category) for category, part in parts for lane in self.lanes]
+
+    def _rank(self, seconds: Callable[[LaneRun], float]) -> Ranking:
+        ids = [lane.id for lane in self.lanes]
+        by_prompt: dict[int, list[list[tuple[int, float]]]] = defaultdict(list)
+        for run in self.runs:
+            by_prompt[run.number].append([(run.lanes[id_].summary.tokens, seconds(run.lanes[id_])) for id_ in ids])
+        totals = np.array([np.sum(repeats, axis=0) for repeats in by_prompt.values()])  # [prompts, lanes, 2]
+        return Ranking(ids, totals[..., 0], totals[..., 1])
+
+    def _result(self, lane: Lane, category: str | None) -> Result:
+        runs, baseline = [run.lanes[lane.id] for run in self.runs], self.baseline
+        summaries = [run.summary for run in runs]
+        speedups = [summary.speedup for summary in summaries if summary.speedup is not None]
+        positions = zip_longest(*(run.positions for run in runs), fillvalue=Tally(0, 0))
         return Result(
-            method=method,
+            lane=lane.id,
+            label=lane.label,
             category=category,
             races=len(runs),
-            tokens_per_second=_rate(lanes),
-            speedup=_rate(lanes) / _rate(baselines) if baselines else None,
+            tokens_per_second=self.decoding.rates[lane.id],
+            speedup=self.decoding.ratio(lane.id, baseline) if baseline else None,
+            end_to_end=self.end_to_end.ratio(lane.id, baseline) if baseline else None,
             spread=(min(speedups), statistics.median(speedups), max(speedups)) if speedups else None,
-            tokens_per_pass=sum(lane.tokens for lane in lanes) / passes,
-            acceptance=share([accepted for position in positions for accepted in position]),
-            acceptance_by_position=[sum(position) / len(position) for position in positions],
-            hit_rate=sum(hits) / passes if hits else None,
-            identical=sum(lane.identical is True for lane in lanes) if baselines else None,
+            first_token_seconds=_percentiles(run.first_token_seconds for run in runs),
+            seconds_per_token=_percentiles(run.seconds_per_token for run in runs),
+            tokens_per_pass=sum(one.tokens for one in summaries) / sum(one.target_passes for one in summaries),
+            acceptance=_share([run.guesses for run in runs]),
+            acceptance_by_position=[_share(list(position)) or 0 for position in positions],
+            hit_rate=_share([run.hits for run in runs]),
+            identical=sum(summary.identical is True for summary in summaries) if baseline else None,
         )
 
 
-def _rate(lanes: Iterable[Summary]) -> float:
-    tokens, seconds = zip(*((lane.tokens, lane.seconds) for lane in lanes), strict=True)
-    return float(sum(tokens) / sum(seconds))
+def list_rows(rows: list[str]) -> list[str]:
+    """The first few, and how many more there are."""
+    more = len(rows) - _LISTED_ROWS
+    return rows[:_LISTED_ROWS] + [f"And {more} more."] * (more > 0)
 
 
-def _inert(text: str) -> str:
-    """Text that a spreadsheet won't take for a formula."""
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+def _share(tallies: list[Tally]) -> float | None:
+    total = sum(tally.of for tally in tallies)
+    return sum(tally.yes for tally in tallies) / total if total else None
+
+
+def _percentiles(values: Iterable[float | None]) -> Percentiles | None:
+    known = [value for value in values if value is not None]
+    return Percentiles(*np.percentile(known, [50, 95]).tolist()) if known else None
+
+
+def _cell(value: object) -> object:
+    """Numbers are rounded, and text is marked where a spreadsheet would take it for a formula."""
+    if isinstance(value, str) and (value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r"))):
+        return "'" + value
+    return round(value, 6) if isinstance(value, float) else value

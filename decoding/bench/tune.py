@@ -1,210 +1,231 @@
-"""Finds the fastest settings for a pair of models on this machine.
+"""Finds the fastest options for each lane on this machine.
 
-The target is the expensive part, and its answers don't depend on the settings. So it answers each
-prompt once. The search then runs the real methods and drafts against a replay of those answers,
-pricing every pass at its measured cost. Real races confirm the winners.
+The target is the expensive part, and its answers don't depend on the options. So it answers each prompt once. The
+search then runs the real methods and drafts against a replay of those answers, pricing every pass at its measured
+cost. Real races confirm the winners.
 """
 
 import functools
 import math
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from decoding.bench.report import Report, Result, Run
+from decoding.bench.prompts import Prompt
+from decoding.bench.replay import Passes, Replay
+from decoding.bench.report import About, Report, Result
+from decoding.bench.runs import Run
 from decoding.errors import DraftraceError
-from decoding.models.text import Labels
+from decoding.limits import MAX_LANES
+from decoding.methods import METHODS
+from decoding.methods.machine import Costs, cost
+from decoding.methods.method import Method, Search
+from decoding.methods.plans import LanePlan, flat_options, lane_spec, split_spec
 from decoding.progress import Progress, silent
-from decoding.race.calibration import Costs, cost, time_pass
+from decoding.race.calibration import time_pass
 from decoding.race.engine import Engine
-from decoding.race.lanes import DRAFTS, new_lane, run_race
 from decoding.runtime.context import Context
 from decoding.runtime.devices import cores, use_threads
-from decoding.runtime.runner import Runner, Step
-from decoding.settings import Method, Settings
-from decoding.trace.format import Trace
-from decoding.trace.records import Lane
+from decoding.runtime.runner import Runner
+from decoding.settings import Settings, overlay
 
 _SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 17)
-_LENGTHS = (1, 2, 3, 4, 5, 6, 7, 8, 11, 12, 16)
-_CONFIDENCES = (0, 0.1, 0.2, 0.3, 0.45)
-_WIDTHS = (1, 2, 3, 4, 6, 8, 16, 32, 64)
-_RATIOS = (1, 2, 3, 4, 5, 6, 8, 10)
+_SPLIT_SIZES = (1, 4, 8, 16)  # on some of the cores, which only an overlapped lane uses
+_TIMINGS = 3
+_STRIDE = 2  # a climb goes past this many values that are no better, since pass costs rise in steps
 
 
 @dataclass(frozen=True)
 class Finding:
-    """The best settings found for a method, or for one of CARD's schedules."""
+    """The end of one search, or a lane that has nothing to search."""
 
-    settings: dict[str, Any]
+    method: Method  # with the best options found
+    searched: dict[str, Any]  # those of them that the search fixed or could vary
     projected_speedup: float
     measured: Result
+
+    @property
+    def speedup(self) -> float:
+        return self.measured.speedup.value if self.measured.speedup else 0
 
 
 @dataclass(frozen=True)
 class Tuning:
     costs: dict[str, Costs]
-    findings: list[Finding]
+    findings: list[Finding]  # the fastest first
+    report: Report  # of the last real races, which hold the fastest lanes
+
+    @property
+    def winners(self) -> dict[str, Method]:
+        """Of each method that was searched, the options that raced fastest."""
+        return {finding.method.name: finding.method for finding in self.findings[::-1] if finding.searched}
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Each method's winner. CARD's slower schedule adds only the settings that the faster doesn't use."""
-        merged: dict[str, Any] = {}
-        for finding in sorted(self.findings, key=lambda finding: finding.measured.speedup or 0):
-            merged |= finding.settings
-        return merged
+        """The winners' options, under their flat names."""
+        options = {name: method.model_dump(mode="json") for name, method in self.winners.items()}
+        return {f"{name}_{option}": value for name in options for option, value in options[name].items()}
 
 
-class _Replay(Runner):
-    """A target that costs nothing, and knows one text."""
+def tune(engine: Engine, prompts: list[Prompt], given: dict[str, Any], progress: Progress = silent) -> Tuning:
+    """`given` holds the lanes and the settings to race under. An option in it, or in a lane's text, stays fixed."""
+    given = given | {"seed": given.get("seed") or 0}
+    plans = [plan for plan in engine.settings(**given).plans if not plan.method.baseline]
+    if not any(plan.method.searches(engine.machine) for plan in plans):
+        raise DraftraceError(
+            " ".join(["There is nothing to tune: no lane has options to search.", *engine.left_out(**given)])
+        )
+    for _ in engine.calibrate():
+        progress("Timing the passes", 0, 1)
+    settings = engine.settings(**given)
+    plans = [plan for plan in settings.plans if not plan.method.baseline]
 
-    def __init__(self, target: Runner, text: list[int]) -> None:
-        super().__init__("replay", target.vocabulary, target.device, target.dtype)
-        self._text = torch.tensor(text, device=target.device)
+    with ExitStack() as stack:
+        replays = []
+        for done, prompt in enumerate(prompts):
+            progress("Answering the prompts", done, len(prompts))
+            answer = engine.race(prompt.content, **overlay(given, {"lanes": [plans[0].spec]}))
+            replays.append(
+                stack.enter_context(closing(Replay(engine.track, answer.prompt_ids, answer.lanes[0].token_ids)))
+            )
+        pricing = _Pricing(engine, settings, replays)
+        searches = [(plan, search) for plan in plans for search in _searches(engine, plan, given)]
+        found: dict[Any, tuple[Method, dict[str, Any], float]] = {}  # by the lane's spec: twins are confirmed once
+        for done, (plan, search) in enumerate(searches):
+            progress(f"Searching, {plan.label}", done, len(searches))
+            speedup = functools.partial(pricing.speedup, plan)
+            best, projected = climb(
+                plan.method.replace(**search.fixed) if search.fixed else plan.method, search.choices, speedup
+            )
+            searched = best.model_dump(mode="json", include={*search.fixed, *search.choices})
+            spec = lane_spec(best.name, _own_options(plan) | searched) if searched else plan.spec
+            found[spec] = best, searched, projected
+        costs = {role: pricing.costs(runner, role, cores()) for role, runner in pricing.runners(plans).items()}
 
-    def run(self, step: Step) -> Tensor:
-        following = torch.from_numpy(step.positions[len(step.positions) - step.rows :] + 1).to(self.device)
-        tokens = self._text[following.clamp(max=len(self._text) - 1)]
-        return torch.full((step.rows, self.vocabulary), -1e9, device=self.device).scatter_(1, tokens[:, None], 0)
-
-
-def tune(engine: Engine, prompts: list[str], given: dict[str, Any], progress: Progress = silent) -> Tuning:
-    """`given` holds the settings to race under; any method setting in it stays fixed."""
-    given = {"seed": 0} | given
-    methods: list[Method] = [method for method in engine.settings(**given).methods if method != "baseline"]
-    if not methods:
-        raise DraftraceError("There is nothing to tune: no method has a draft.")
-    answers = []
-    for done, prompt in enumerate(prompts):
-        progress("Answering the prompts", done, len(prompts))
-        answers.append(engine.race(prompt, **(given | {"methods": methods[:1]})))
-    pricing = _Pricing(engine, answers)
-
-    searches = _searches(engine, methods, given)
-    winners = []
-    for done, (method, fixed, choices) in enumerate(searches):
-        progress("Searching the settings", done, len(searches))
-        base = engine.settings(**(given | fixed | {"methods": [method]}))
-        found, projected = _climb(base, choices, pricing.speedup)
-        winners.append((method, found.model_dump(include={*fixed, *choices}), projected))
-
-    # One race holds each method once, so CARD's second schedule needs races of its own.
-    heats = [heat for heat in (winners[: len(methods)], winners[len(methods) :]) if heat]
+    # The slowest come first, so that the last heat holds the lanes that may win.
+    specs, size = sorted(found, key=lambda spec: -found[spec][2]), MAX_LANES - 1
+    heats = [specs[start : start + size] for start in range(0, len(specs), size)][::-1]
+    baseline = next(name for name, method in METHODS.items() if method.baseline)
+    about = About(vocabularies={role: runner.vocabulary for role, runner in engine.runners.items()})
     findings = []
     for number, heat in enumerate(heats):
-        settings = given | {name: value for _, found, _ in heat for name, value in found.items()}
-        settings["methods"] = ["baseline", *(method for method, _, _ in heat)]
         runs = []
         for index, prompt in enumerate(prompts):
             progress("Confirming by real races", number * len(prompts) + index, len(heats) * len(prompts))
-            runs.append(Run.of(engine.race(prompt, **settings), index + 1, 1, "", Path()))
-        results = {result.method: result for result in Report(runs).results()}
-        findings += [Finding(found, projected, results[method]) for method, found, projected in heat]
-    return Tuning({role: pricing.costs(role, cores()) for role in engine.runners}, findings)
+            runs.append(Run.of(engine.race(prompt.content, **overlay(given, {"lanes": [baseline, *heat]})), index + 1))
+        report = Report(runs, about)
+        findings += [Finding(*found[spec], result) for spec, result in zip(heat, report.results()[1:], strict=True)]
+    return Tuning(costs, sorted(findings, key=lambda finding: -finding.speedup), report)
 
 
-_Search = tuple[Method, dict[str, Any], dict[str, tuple[float, ...]]]  # the method, what is fixed, what may vary
-
-
-def _searches(engine: Engine, methods: list[Method], given: dict[str, Any]) -> list[_Search]:
-    # Confidence comes first: without it a draft would be shortened until a cut-off had nothing left to save.
-    card = {"card_confidence": _CONFIDENCES, "card_path_limit": _LENGTHS, "card_width": _WIDTHS}
-    splits = (1, 2, 4, 8, 16) if engine.runners["target"].device.type == "cpu" else ()
-    overlapped = card | {"card_ratio": _RATIOS, "card_draft_cores": tuple(count for count in splits if count < cores())}
-    searches: list[_Search] = [
-        ("speculative", {}, {"speculative_confidence": _CONFIDENCES, "speculative_k": _LENGTHS}),
-        ("pard", {}, {"pard_confidence": _CONFIDENCES, "pard_k": _LENGTHS}),
-        ("card", {"card_schedule": "turns"}, card),
-        ("card", {"card_schedule": "overlapped"}, overlapped),
-    ]
-    return [
-        (method, fixed, {name: () if name in given else values for name, values in choices.items()})
-        for method, fixed, choices in searches
-        if method in methods and all(given.get(name, value) == value for name, value in fixed.items())
-    ]
-
-
-def _climb(
-    start: Settings, choices: dict[str, tuple[float, ...]], speedup: Callable[[Settings], float]
-) -> tuple[Settings, float]:
-    """Move one setting at a time, up or down its choices while that helps, until none does."""
+def climb(
+    start: Method, choices: dict[str, tuple[Any, ...]], speedup: Callable[[Method], float]
+) -> tuple[Method, float]:
+    """Move one option at a time, up or down its choices while that helps, until none does."""
     speedup = functools.cache(speedup)
     best, before = start, None
     while best != before:
         before = best
         for name, values in choices.items():
-            now = getattr(best, name)
-            for side in [value for value in values if value > now], [value for value in values[::-1] if value < now]:
+            for side in _sides(values, getattr(best, name)):
+                failures = 0
                 for value in side:
                     try:
                         candidate = best.replace(**{name: value})
-                    except DraftraceError:  # a tree past the limit
+                    except DraftraceError:  # past one of the method's limits
                         break
-                    if speedup(candidate) <= speedup(best):
+                    if speedup(candidate) > speedup(best):
+                        best, failures = candidate, 0
+                    elif (failures := failures + 1) == _STRIDE:
                         break
-                    best = candidate
     return best, speedup(best)
 
 
+def _sides(values: tuple[Any, ...], now: Any) -> list[list[Any]]:
+    """The values above and below this one, nearest first. Those that aren't numbers are all neighbours."""
+    if not all(isinstance(value, int | float) for value in (now, *values)):
+        return [[value] for value in values if value != now]
+    return [sorted(value for value in values if value > now), sorted((v for v in values if v < now), reverse=True)]
+
+
+def _own_options(plan: LanePlan) -> dict[str, Any]:
+    return split_spec(plan.spec)[1] if isinstance(plan.spec, str) else {}
+
+
+def _searches(engine: Engine, plan: LanePlan, given: dict[str, Any]) -> list[Search]:
+    """The method's searches that agree with the options given, which have no other choice."""
+    kept = {*flat_options(type(plan.method), given), *_own_options(plan)}
+    searches = [
+        Search(fixed, {name: () if name in kept else values for name, values in choices.items()})
+        for fixed, choices in plan.method.searches(engine.machine)
+        if all(getattr(plan.method, name) == value for name, value in fixed.items() if name in kept)
+    ]
+    return searches or [Search({}, {})]
+
+
 class _Pricing:
-    """Projects the speed-up of some settings, from replays of `answers`."""
+    """Projects a lane's speed-up from the passes that it makes in replays."""
 
-    def __init__(self, engine: Engine, answers: list[Trace]) -> None:
-        self._engine, self._answers = engine, answers
-        self._target = engine.lineup.checkpoints["target"]
-        self._labels = Labels(self._target.tokenizer)
-        self._costs: dict[tuple[str, int], Costs] = {}
+    def __init__(self, engine: Engine, settings: Settings, replays: list[Replay]) -> None:
+        self._engine, self._track, self._settings, self._replays = engine, engine.track, settings, replays
+        self._target = engine.runners["target"]
+        self._costs: dict[tuple[Runner, str, int], Costs] = {}
 
-    def costs(self, role: str, threads: int) -> Costs:
+    def runners(self, plans: list[LanePlan]) -> dict[str, Runner]:
+        drafts = {str(plan.method.drafts_with): draft for plan in plans if (draft := self._track.draft(plan))}
+        return {"target": self._target} | drafts
+
+    def costs(self, runner: Runner, role: str, threads: int) -> Costs:
         """Measured after a real prompt, on this many cores."""
-        if (role, threads) not in self._costs:
-            runner, prompt = self._engine.runners[role], self._answers[0].prompt_ids
+        if (runner, role, threads) not in self._costs:
+            prompt = self._replays[0].prompt_ids
             room = self._engine.context_length - len(prompt)
+            costs = {size: math.inf for size in (_SIZES if threads == cores() else _SPLIT_SIZES) if size <= room}
+            list(runner.prepare(max(costs), len(prompt) + max(costs)))
             with Context(runner) as context:
                 while context.read(prompt):
                     pass
                 runner.use_cores(threads)
-                costs = {size: math.inf for size in _SIZES if size <= room}
-                for size in list(costs) * 4:  # in turn, so that a slow spell can't make one size look dear
-                    seconds = time_pass(context, size, 1, masks=size // 2 if role == "pard" else 0)
-                    costs[size] = min(costs[size], seconds)
-                runner.use_cores(cores())
-                use_threads(cores())
-            self._costs[role, threads] = costs
-        return self._costs[role, threads]
+                try:
+                    for size in list(costs) * _TIMINGS:  # in turn, so that a slow spell can't make one size look dear
+                        seconds = time_pass(context, size, 1, masks=size // 2 if role == "pard" else 0)
+                        costs[size] = min(costs[size], seconds)
+                finally:
+                    runner.use_cores(cores())
+                    use_threads(cores())
+            # A larger pass can do a smaller one's work, so anything else is noise.
+            self._costs[runner, role, threads] = {size: min(costs[s] for s in costs if s >= size) for size in costs}
+        return self._costs[runner, role, threads]
 
-    def speedup(self, settings: Settings) -> float:
-        for _ in self._engine.prepare(settings, max(len(answer.prompt_ids) for answer in self._answers)):
-            pass
-        lanes = [self._replay(answer, settings) for answer in self._answers]
-        plain = sum(len(lane.token_ids) for lane in lanes) * cost(self.costs("target", cores()), 1)
-        return plain / sum(self._price(lane, settings) for lane in lanes)
+    def speedup(self, plan: LanePlan, method: Method) -> float:
+        plan = plan._replace(method=method)
+        rounds = [passes for replay in self._replays for passes in replay.rounds(plan, self._settings)]
+        plain = sum(len(replay.answer) for replay in self._replays) * self._seconds(
+            self._target, "target", cores(), [1]
+        )
+        return plain / sum(self._price(plan, passes) for passes in rounds)
 
-    def _replay(self, answer: Trace, settings: Settings) -> Lane:
-        text = answer.prompt_ids + answer.lanes[0].token_ids
-        runners = self._engine.runners | {"target": _Replay(self._engine.runners["target"], text)}
-        lane = new_lane(settings.methods[0], settings, self._engine.runners)
-        for _ in run_race(
-            answer.model_copy(update={"lanes": [lane]}), settings, runners, self._labels, self._target.stop_ids
-        ):
-            pass
-        return lane
+    def _price(self, plan: LanePlan, passes: Passes) -> float:
+        alone = self._seconds(self._target, "target", cores(), [passes.target])
+        if (draft := self._track.draft(plan)) is None:
+            return alone
+        role, machine = str(plan.method.drafts_with), self._track.machine
+        before = self._seconds(draft, role, cores(), passes.drafts)
+        if not passes.beside:
+            return before + alone
+        if machine.on_gpu:
+            beside = self._seconds(draft, role, cores(), passes.beside)
+            shared = 0 if machine.dedicated else (alone + beside) * (machine.sharing or 1)
+            return before + max(alone, beside, shared)
+        # On a CPU they split the cores, and whichever finishes first hands its share to the other.
+        taken = max(1, min(plan.method.overlap_cores, cores() - 1))
+        if cores() == 1:
+            return before + alone + self._seconds(draft, role, 1, passes.beside)
+        checking = self._seconds(self._target, "target", cores() - taken, [passes.target])
+        drafting, freed = (self._seconds(draft, role, count, passes.beside) for count in (taken, cores()))
+        both = min(checking, drafting)
+        return before + both + alone * (1 - both / checking) + freed * (1 - both / drafting)
 
-    def _price(self, lane: Lane, settings: Settings) -> float:
-        role, total = DRAFTS[lane.method], 0.0
-        split = lane.overlap == "shared" and lane.devices["target"] == "cpu"
-        draft_cores = max(1, min(settings.card_draft_cores, cores() - 1)) if split else cores()
-        target_cores = max(1, cores() - draft_cores) if split else cores()
-        for round_ in lane.rounds:
-            tokens = next(span.tokens for span in round_.spans if span.model == "target")
-            alone, beside = (cost(self.costs("target", count), tokens) for count in (cores(), target_cores))
-            drafting = sum(
-                cost(self.costs(role, draft_cores), span.tokens) for span in round_.spans if span.model == "draft"
-            )
-            # Overlapped, the target works at its slower pace for as long as the draft runs.
-            total += drafting + alone * (max(0, 1 - drafting / beside) if lane.overlap else 1)
-        return total
+    def _seconds(self, runner: Runner, role: str, threads: int, sizes: list[int]) -> float:
+        return sum(cost(self.costs(runner, role, threads), size) for size in sizes)

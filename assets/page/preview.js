@@ -1,0 +1,14 @@
+// How the Compare tab read the chosen file, before anything is raced.
+
+import { h } from "./dom.js";
+
+/** @param {{element: HTMLElement, props: {value: string}, watch: (prop: string, listener: () => void) => void}} widget */
+export function mount({ element, props, watch }) {
+  const text = h("p", { role: "status", tabindex: 0 });
+  element.append(text);
+  watch("value", () => {
+    const { lines = [], error = "" } = JSON.parse(props.value || "{}");
+    text.textContent = error || lines.join("\n");
+    text.toggleAttribute("data-error", Boolean(error));
+  });
+}

@@ -1,0 +1,204 @@
+"""Runs a lane against an answer that is already known, to count its passes without paying for them.
+
+The target only repeats the answer. The draft is real, but it computes each guess once, whatever the lane's options.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from decoding.methods.decoder import Decoder
+from decoding.methods.plans import LanePlan
+from decoding.race.lanes import Track
+from decoding.runtime.context import Context
+from decoding.runtime.overlap import Overlap
+from decoding.runtime.runner import Runner, Step
+from decoding.runtime.sampling import Sketch
+from decoding.settings import Settings
+
+_KEPT_TOKENS = 64  # of each row of logits; the others share what is left evenly
+_SPARE_ENTRIES = 256  # guesses off the answer that stay in the draft's cache
+_HELD_ENTRIES = 4096  # of all replays together; past that, a replay reads its text again when it needs it
+_ROOT = -1
+_MASK = -1  # a mask slot, in place of a token
+
+
+@dataclass
+class Passes:
+    """The sizes of one round's passes."""
+
+    target: int = 0
+    drafts: list[int] = field(default_factory=list)
+    beside: list[int] = field(default_factory=list)  # draft passes that run during the target's
+
+
+class Replay:
+    """One prompt and its answer. Closing it frees the drafts' caches."""
+
+    def __init__(self, track: Track, prompt_ids: list[int], answer: list[int]) -> None:
+        self.prompt_ids, self.answer, self._track = prompt_ids, answer, track
+        self._target = _KnownTarget(track.runners["target"], prompt_ids + answer)
+        self._drafts: dict[Runner, _RememberingDraft] = {}
+
+    def close(self) -> None:
+        for draft in self._drafts.values():
+            draft.close()
+
+    def rounds(self, plan: LanePlan, settings: Settings) -> list[Passes]:
+        log = _Log()
+        with ExitStack() as stack:
+            contexts = []
+            for runner, timer in (self._target, log.target), (self._draft(plan) or self._target, log.draft):
+                prompt = stack.enter_context(Context(runner))
+                while prompt.read(self.prompt_ids[:-1]):
+                    pass
+                contexts.append(stack.enter_context(prompt.fork(timer)))
+            decoder = _Decoder(self.prompt_ids, settings.max_new_tokens, settings, self._track.machine, *contexts)
+            decoder.log = log
+            outcomes = stack.enter_context(closing(plan.method.rounds(decoder)))
+            while len(decoder.text) < len(self.prompt_ids) + len(self.answer):
+                log.rounds.append(Passes())
+                decoder.text += next(outcomes).tokens
+        if (real := self._track.draft(plan)) and real.arena.leased > _HELD_ENTRIES:
+            self.close()
+        return log.rounds
+
+    def _draft(self, plan: LanePlan) -> "_RememberingDraft | None":
+        if (real := self._track.draft(plan)) is None:
+            return None
+        if real not in self._drafts:
+            self._drafts[real] = _RememberingDraft(real, self.prompt_ids + self.answer, len(self.prompt_ids))
+        return self._drafts[real]
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.rounds: list[Passes] = []
+        self.overlapping = False
+
+    @contextmanager
+    def target(self, tokens: int) -> Iterator[None]:
+        self.rounds[-1].target = tokens
+        yield
+
+    @contextmanager
+    def draft(self, tokens: int) -> Iterator[None]:
+        (self.rounds[-1].beside if self.overlapping else self.rounds[-1].drafts).append(tokens)
+        yield
+
+
+class _InTurn(Overlap):
+    """Does the overlapped work first, and notes that it was overlapped."""
+
+    def __init__(self, log: _Log) -> None:
+        self._log = log
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    @contextmanager
+    def drafting(self, work: Callable[[], None]) -> Iterator[None]:
+        self._log.overlapping = True
+        work()
+        self._log.overlapping = False
+        yield
+
+
+class _Decoder(Decoder):
+    log: _Log
+
+    def overlap(self, draft_cores: int) -> Overlap:
+        return _InTurn(self.log)
+
+
+class _KnownTarget(Runner):
+    """A target that costs nothing, and knows one text."""
+
+    def __init__(self, target: Runner, text: list[int]) -> None:
+        super().__init__("replay", target.vocabulary, target.device, target.dtype)
+        self._text = torch.tensor(text, device=target.device)
+
+    def run(self, step: Step) -> Tensor:
+        following = torch.from_numpy(step.positions[len(step.positions) - step.rows :] + 1).to(self.device)
+        tokens = self._text[following.clamp(max=len(self._text) - 1)]
+        return torch.full((step.rows, self.vocabulary), -1e9, device=self.device).scatter_(1, tokens[:, None], 0)
+
+
+class _RememberingDraft(Runner):
+    """A draft that keeps a sketch of its logits after every sequence that it has been asked about.
+
+    The sequences form a trie. Node i is the known text's token i, and guesses off the text get later numbers.
+    """
+
+    def __init__(self, draft: Runner, text: list[int], prompt_length: int) -> None:
+        super().__init__("replay", draft.vocabulary, draft.device, draft.dtype)
+        self.mask_token = draft.mask_token
+        self._text, self._prompt_length = [token if token < draft.vocabulary else 0 for token in text], prompt_length
+        self._nodes = [(index - 1, token) for index, token in enumerate(self._text)]  # (parent, token)
+        self._numbers = {node: number for number, node in enumerate(self._nodes)}
+        self._sketches: dict[int, Sketch] = {}
+        self._node_in_slot: dict[int, int] = {}
+        self._real = Context(draft)
+        self._entries: dict[int, int] = {}  # where the real cache holds each node off the text
+
+    def close(self) -> None:
+        self._real.truncate(0)
+        self._entries.clear()
+
+    def run(self, step: Step) -> Tensor:
+        nodes = []
+        for row, (token, slot) in enumerate(zip(step.tokens.tolist(), step.writes.tolist(), strict=True)):
+            parents = step.reads[step.visible[row] & (step.read_positions == step.positions[row] - 1)]
+            parent = self._node_in_slot[int(parents[0])] if len(parents) else _ROOT
+            node = (parent, _MASK if row >= len(step.tokens) - step.masks else token)
+            if node not in self._numbers:
+                self._numbers[node] = len(self._nodes)
+                self._nodes.append(node)
+            nodes.append(self._numbers[node])
+            self._node_in_slot[slot] = nodes[-1]
+        wanted = nodes[len(nodes) - step.rows :]
+        if any(node not in self._sketches for node in wanted):
+            self._read_text()
+        if missing := [node for node in wanted if node not in self._sketches]:
+            self._compute(missing)
+        rows = [self._sketches[node].whole() for node in wanted]
+        return torch.stack(rows) if rows else torch.empty((0, self.vocabulary), device=self.device)
+
+    def _read_text(self) -> None:
+        """One reading of the whole text gives the logits after every right guess."""
+        while self._real.read(self._text[: self._prompt_length - 1]) > 0:
+            pass
+        while piece := self._text[(start := len(self._real)) : start + 32]:
+            known = start in self._sketches
+            logits = self._real.run(piece, rows=0 if known else None)
+            if not known:
+                self._keep(list(range(start, start + len(piece))), logits)
+
+    def _compute(self, missing: list[int]) -> None:
+        """Run these nodes, and those of their ancestors that the real cache lacks, in one pass."""
+        length = len(self._text)
+        if len(self._real) > length + _SPARE_ENTRIES:
+            self._real.truncate(length)
+            self._entries.clear()
+        needed: set[int] = set()
+        for node in missing:
+            while node >= length and node not in self._entries:
+                needed.add(node)
+                node = self._nodes[node][0]
+        tokens = [node for node in sorted(needed) if self._nodes[node][1] != _MASK]
+        order = tokens + sorted(needed.difference(tokens))  # parents first, and mask slots last
+        entries = self._entries | {node: entry for entry, node in enumerate(order, len(self._real))}
+        parents = [entries.get(self._nodes[node][0], self._nodes[node][0]) for node in order]
+        logits = self._real.run(
+            [self._nodes[node][1] for node in tokens], parents=parents, masks=len(order) - len(tokens)
+        )
+        self._entries |= {node: entries[node] for node in tokens}
+        self._keep(order, logits)
+
+    def _keep(self, nodes: list[int], logits: Tensor) -> None:
+        best = logits.log_softmax(dim=1).topk(min(_KEPT_TOKENS, self.vocabulary))
+        for node, log_ps, tokens in zip(nodes, best.values, best.indices, strict=True):
+            self._sketches.setdefault(node, Sketch(tokens, log_ps, self.vocabulary))
