@@ -13,4 +13,17 @@ export default [
       "no-restricted-properties": ["error", { property: "innerHTML" }, { property: "insertAdjacentHTML" }],
     },
   },
+  {
+    // export/loader.js gives the offline page these two forms of import, and no others.
+    files: ["assets/player/**/*.js"],
+    rules: {
+      "no-restricted-syntax": [
+        "error",
+        {
+          selector: "ImportDeclaration:matches([specifiers.length=0], :not([source.value=/^\\.\\.?\\x2f\\w/]))",
+          message: 'Import names from "./PATH" or "../PATH".',
+        },
+      ],
+    },
+  },
 ];

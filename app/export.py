@@ -3,39 +3,16 @@
 import json
 import math
 from collections.abc import Iterator
-from importlib.resources import files
 from typing import Any
 
-from decoding.errors import DraftraceError
-from decoding.files import ASSETS
 from decoding.trace.format import Trace
+from decoding.trace.metrics import tree_outcomes
 from decoding.trace.records import Lane, Round, Span
+from decoding.trace.standalone import standalone_html, static_site
 
-_PLAYER = ASSETS / "player"
+__all__ = ["chrome_trace", "standalone_html", "static_site"]
+
 _THREADS = {"rounds": 1, "target": 2, "draft": 3}
-
-
-def standalone_html(trace: Trace) -> str:
-    """The player, Plotly and this trace in one page."""
-    return static_site({"Recording": trace})
-
-
-def static_site(recordings: dict[str, Trace]) -> str:
-    """One standalone page with a switch between recordings, by title. The first plays on arrival."""
-    if not recordings:
-        raise DraftraceError("There is no recording to put in the page.")
-    sources = {
-        path.relative_to(_PLAYER).as_posix(): path.read_text(encoding="utf-8")
-        for path in sorted(_PLAYER.rglob("*"))
-        if path.suffix in (".js", ".css", ".html")
-    }
-    payload = {
-        "files": sources,
-        "plotly": (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
-        "recordings": [(title, trace.model_dump(mode="json")) for title, trace in recordings.items()],
-    }
-    # With no "<" in it, no text can close the script element that holds the payload.
-    return sources["standalone.html"].replace("{{payload}}", _compact(payload).replace("<", "\\u003c"))
 
 
 def chrome_trace(trace: Trace) -> str:
@@ -66,7 +43,7 @@ def _lane_events(lane: Lane, pid: int) -> Iterator[dict[str, Any]]:
     for name, tid in _THREADS.items():
         yield {"name": "thread_name", "ph": "M", "pid": pid, "tid": tid, "args": {"name": name}}
     tokens = 0
-    for number, round_ in enumerate(lane.rounds, 1):
+    for number, (round_, tree) in enumerate(zip(lane.rounds, tree_outcomes(lane.rounds), strict=True), 1):
         delivered = [token for token in round_.tokens if token.delivered]
         tokens += len(delivered)
         outcome = {
@@ -75,7 +52,9 @@ def _lane_events(lane: Lane, pid: int) -> Iterator[dict[str, Any]]:
             "drafted": sum(token.drafted for token in round_.tokens),
             "accepted": sum(token.drafted for token in delivered),
         }
-        yield slice_("round", "rounds", round_, outcome | ({"hit": round_.tree.hit} if round_.tree else {}))
+        yield slice_(
+            "round", "rounds", round_, outcome | ({"hit": round_.tree.hit, "tree": tree} if round_.tree else {})
+        )
         for span in round_.spans:
             yield slice_(f"{span.model} pass", span.model, span, {"tokens": span.tokens})
         yield {"name": "delivered", "ph": "C", "pid": pid, "ts": _microseconds(round_.end), "args": {"tokens": tokens}}

@@ -1,32 +1,76 @@
-"""Turn a trace into a standalone HTML replay, a Chrome trace for Perfetto, or checked JSON."""
+"""Turn a trace into a standalone HTML replay, a GIF, a Chrome trace for Perfetto, or checked JSON."""
 
 import argparse
+import re
 from pathlib import Path
 
 from app.cli import output
 from app.export import chrome_trace, standalone_html
-from decoding.files import check_writable, write_text
+from app.gif import Rounds, gif
+from decoding.errors import DraftraceError
+from decoding.files import check_writable, replacing
 from decoding.trace.format import Trace
 
-_FORMATS = {
-    "html": (standalone_html, ".html"),
-    "chrome": (chrome_trace, ".chrome.json"),
-    "json": (Trace.to_json, ".checked.json"),
+_SUFFIXES = {"html": ".html", "gif": ".gif", "chrome": ".chrome.json", "json": ".checked.json"}
+_TEXTS = {"html": standalone_html, "chrome": chrome_trace, "json": Trace.to_json}
+# The formats that an ending can hold. The first is the one that it picks.
+_ENDINGS = {
+    ".html": ["html"],
+    ".htm": ["html"],
+    ".gif": ["gif"],
+    ".chrome.json": ["chrome", "json"],
+    ".json": ["json", "chrome"],
 }
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("trace", type=Path, metavar="TRACE.json")
-    parser.add_argument("--format", choices=_FORMATS, help="Default: by the ending of --out, else html.")
+    parser.add_argument("--format", choices=_SUFFIXES, help="Default: by the ending of --out, else html.")
     parser.add_argument("--out", type=Path, metavar="FILE", help="Default: beside the trace.")
+    clip = parser.add_argument_group("for a GIF, which shows the whole race by default")
+    clip.add_argument("--lane", metavar="ID", help="Show rounds of this lane alone, at a lesson's pace.")
+    clip.add_argument("--rounds", metavar="FIRST-LAST", help="Which of them, counted from 1. Default: the first 3.")
+    clip.add_argument("--dark", action="store_true", help="Use the dark theme.")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    name = arguments.out.name.lower() if arguments.out else ""
-    implied = "chrome" if name.endswith(".chrome.json") else "json" if name.endswith(".json") else "html"
-    render, suffix = _FORMATS[arguments.format or implied]
+    format_ = _format(arguments.format, arguments.out)
+    if format_ != "gif" and (arguments.lane or arguments.rounds or arguments.dark):
+        raise DraftraceError("--lane, --rounds and --dark are for a GIF. Add --format gif.")
     trace = Trace.load(arguments.trace)
-    out = arguments.out or arguments.trace.with_suffix(suffix)
+    out = arguments.out or arguments.trace.with_suffix(_SUFFIXES[format_])
     check_writable(out, sources=[arguments.trace])
-    write_text(out, render(trace))
+    if format_ == "gif":
+        content = gif(trace, _rounds(trace, arguments.lane, arguments.rounds), dark=arguments.dark)
+    else:
+        content = _TEXTS[format_](trace).encode()
+    with replacing(out) as scratch:
+        scratch.write_bytes(content)
     output.say(f"Wrote {out}")
+
+
+def _format(asked: str | None, out: Path | None) -> str:
+    """The ending picks the format, and must not belie one that was asked for."""
+    if out is None or not out.suffix:
+        return asked or "html"
+    held = next((formats for ending, formats in _ENDINGS.items() if out.name.lower().endswith(ending)), None)
+    if held is None:
+        raise DraftraceError(f"Can't export to a {out.suffix} file. The endings are {', '.join(_ENDINGS)}.")
+    if asked and asked not in held:
+        raise DraftraceError(f"--format {asked} doesn't fit the name {out.name}. End it with {_SUFFIXES[asked]}.")
+    return asked or held[0]
+
+
+def _rounds(trace: Trace, name: str | None, text: str | None) -> Rounds | None:
+    if name is None and text is None:
+        return None
+    try:
+        lane = trace.lane(name or "")
+    except KeyError:
+        ids = ", ".join(lane.id for lane in trace.lanes)
+        raise DraftraceError(f"--lane must name one of this race's lanes: {ids}.") from None
+    if text is None:
+        return Rounds(lane.id, 1, min(3, len(lane.rounds)))
+    if not (match := re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", text)):
+        raise DraftraceError(f"--rounds takes a round or a range, such as 4 or 4-7, not {text!r}.")
+    return Rounds(lane.id, int(match[1]), int(match[2] or match[1]))

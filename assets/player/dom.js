@@ -1,42 +1,72 @@
 // Building elements. Strings always become text nodes, so nothing in a trace can turn into markup.
 
+/** @typedef {Node | string | number | false | null | undefined | readonly unknown[]} Child Falsy ones are skipped. */
+/** @typedef {Record<string, string | number | boolean | null | undefined | ((event: any) => unknown)>} Attributes */
+/**
+ * @template {string} Tag
+ * @typedef {Tag extends keyof HTMLElementTagNameMap ? HTMLElementTagNameMap[Tag] : HTMLElement} ElementOf
+ */
+
+/** @type {<E extends Element>(element: E, attributes: Attributes, children: Child[]) => E} */
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value !== null && value !== undefined && value !== false) element.setAttribute(name, value);
+    if (typeof value === "function") element.addEventListener(name.slice("on".length), value);
+    else if (value != null && value !== false) element.setAttribute(name, String(value));
   }
-  setChildren(element, children);
+  if (children.length) setChildren(element, children);
   return element;
 }
 
-/** `h("p.note.wide", {title}, "text", child)`. Falsy children are skipped, and arrays flattened. */
+/**
+ * `h("p.note.wide", {title}, "text", child)`.
+ * @template {string} S
+ * @param {S} selector
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ * @returns {ElementOf<S extends `${infer Tag}.${string}` ? Tag : S>}
+ */
 export function h(selector, attributes = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag || "div");
   if (classes.length) element.className = classes.join(" ");
-  return fill(element, attributes, children);
+  return /** @type {any} */ (fill(element, attributes, children));
 }
 
-export function svg(tag, attributes = {}, ...children) {
+/** @type {(tag: string, attributes: Attributes, ...children: Child[]) => SVGElement} */
+export function svg(tag, attributes, ...children) {
   return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
+/** @type {(element: Element, ...children: Child[]) => void} */
 export function setChildren(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter(Boolean));
+  element.replaceChildren(.../** @type {any[]} */ (children).flat(Infinity).filter(Boolean));
 }
 
+/** @type {(element: Element, text: string) => void} */
 export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
-/** Set the share, 0 to 1, that the stylesheet draws as a bar's length or a marker's place. */
+/** @type {(element: HTMLElement, name: string, value: string) => void} */
+export function setData(element, name, value) {
+  if (element.dataset[name] !== value) element.dataset[name] = value;
+}
+
+/**
+ * Set the share, 0 to 1, that the stylesheet draws as a bar's length or a marker's place.
+ * @type {(element: HTMLElement, share: number) => HTMLElement}
+ */
 export function setShare(element, share) {
   element.style.setProperty("--share", Math.min(1, Math.max(0, share || 0)).toFixed(4));
   return element;
 }
 
-/** A function `(key, ...rest)` that calls `render(...rest)` only when the key differs from the last one. */
+/**
+ * A function `(key, ...rest)` that calls `render(...rest)` only when the key differs from the last one.
+ * @type {<Rest extends unknown[]>(render: (...rest: Rest) => void) => (key: unknown, ...rest: Rest) => void}
+ */
 export function onChange(render) {
+  /** @type {unknown} */
   let shown;
   return (key, ...rest) => {
     if (key !== shown) render(...rest);
@@ -44,13 +74,10 @@ export function onChange(render) {
   };
 }
 
+/** @type {(name: string, title: Child, note: string, ...children: Child[]) => HTMLElement} */
 export function panel(name, title, note, ...children) {
-  return h(
-    `section.card.${name}`,
-    {},
-    h("header.card-head", {}, h("h2", {}, title), note && h("p.note", {}, note)),
-    children,
-  );
+  const head = h(".card-head", {}, h("h2", {}, title), note && h("p.note", {}, note));
+  return h(`section.card.${name}`, {}, head, children);
 }
 
 export const prefersStill = () => matchMedia("(prefers-reduced-motion: reduce)").matches;

@@ -1,6 +1,7 @@
 // Numbers and tokens as the reader sees them. An undefined figure is a dash.
 
-const defined = (format) => (value) => (Number.isFinite(value) ? format(value) : "–");
+/** @type {(format: (value: number) => string) => (value: number | null | undefined) => string} */
+const defined = (format) => (value) => (value != null && Number.isFinite(value) ? format(value) : "–");
 
 export const rate = defined((value) => value.toFixed(1));
 export const ratio = defined((value) => value.toFixed(2));
@@ -11,11 +12,29 @@ export const duration = defined((seconds) =>
   seconds >= 1 ? `${seconds.toFixed(2)} s` : `${(1000 * seconds).toFixed(seconds > 0 && seconds < 0.01 ? 1 : 0)} ms`,
 );
 
+/** @type {(number: number, noun: string, plural?: string) => string} */
 export const count = (number, noun, plural = `${noun}s`) => `${number} ${number === 1 ? noun : plural}`;
 
+/** @param {number} number */
+export const guesses = (number) => count(number, "guess", "guesses");
+
+/** @param {number} number */
+export const passes = (number) => count(number, "pass", "passes");
+
+/** @param {string[]} items */
 export const list = (items) => new Intl.ListFormat("en-GB").format(items);
 
-/** A token on one line, with everything in it visible. ◌ stands for part of a character. */
+/** @param {number} speed Lane seconds for each second on screen. */
+export function pace(speed) {
+  const factor = Math.max(speed, 1 / speed);
+  const rounded = Number(factor.toFixed(factor < 10 ? 1 : 0));
+  return rounded === 1 ? "real time" : `${rounded}× ${speed < 1 ? "slower" : "faster"}`;
+}
+
+/**
+ * A token on one line, with everything in it visible. ◌ stands for part of a character.
+ * @param {string} text
+ */
 export function visible(text) {
   return (text || "◌")
     .replace(/\n/g, "↵")
@@ -26,6 +45,8 @@ export function visible(text) {
     .replace(/ +$/, (spaces) => (spaces.length > 2 ? `␣×${spaces.length}` : "␣".repeat(spaces.length)));
 }
 
+/** @param {string} text */
 export const short = (text) => visible(text).trimStart();
 
+/** @param {string} text */
 export const quoted = (text) => `“${short(text)}”`;

@@ -1,62 +1,91 @@
-// The player: a picture of (trace, playhead). docs/page.md describes it.
+// The player: a picture of (trace, playhead). docs/player.md describes it and this interface.
 
-import { provenance } from "./about.js";
-import { h, prefersStill, setChildren, setText } from "./dom.js";
-import { createFiles } from "./files.js";
-import { raceSeconds, secondsOf } from "./metrics.js";
-import { typicalRound } from "./moment.js";
-import { Playhead, readableSpeed } from "./playhead.js";
-import { loadPlotly } from "./plots.js";
-import { fetchSources } from "./standalone.js";
-import { createLegend } from "./tokens.js";
-import { createTooltip } from "./tooltip.js";
-import { Refusal, addRound, isRunning, readTrace, summariseLanes } from "./trace.js";
-import { createTransport } from "./transport.js";
-import { createView } from "./view.js";
+/** @import { Lane, Trace } from "./model/records.js" */
+/** @import { Frame, Panel, Part } from "./panels/board.js" */
+/** @import { Plotly } from "./panels/plots.js" */
+/** @import { Sources } from "./export/standalone.js" */
+/** @import { Clip } from "./export/film.js" */
+import { h, prefersStill, setChildren, setData, setText } from "./dom.js";
+import { createFiles } from "./export/files.js";
+import { film } from "./export/film.js";
+import { fetchSources } from "./export/standalone.js";
+import { findRounds, lessonCourse, raceCourse } from "./model/course.js";
+import { raceSeconds, secondsOf } from "./model/metrics.js";
+import { Playhead } from "./model/playhead.js";
+import { describeRounds } from "./model/rounds.js";
+import { Refusal, addRound, finished, isRunning, readTrace } from "./model/trace.js";
+import { createBoard, createDetails, featuredLanes } from "./panels/board.js";
+import { createDrawers } from "./panels/drawers.js";
+import { loadPlotly } from "./panels/plots.js";
+import { createTooltip } from "./panels/tooltip.js";
+import { createTransport } from "./panels/transport.js";
+import { createWhatIf } from "./panels/what-if.js";
 
 const REFRESH_GAP = 300; // ms between redrawings of a live race's plots and figures, at least
 const REFRESH_SHARE = 0.15; // of the browser's time, at most
 
-/** `sources` are the player's files and Plotly, where there is no server to fetch them from. */
-export function createPlayer(element, { plotlyUrl, sources } = {}) {
-  let [trace, view, stale, refreshAt, timer] = [null, null, false, 0, null];
-  const plotly = loadPlotly(plotlyUrl);
-  const playhead = new Playhead(draw);
-  const transport = createTransport(playhead, () => trace);
-  const files = createFiles({
-    currentTrace: () => trace,
-    sources: () => sources ?? fetchSources(plotlyUrl),
-    open,
-    complain,
-  });
+/** @type {Panel[]} */
+const ALWAYS = ["transport", "legend", "about", "mechanism", "narration", "text"];
+/** @satisfies {Record<string, Panel[]>} */
+const MODES = {
+  full: [...ALWAYS, "source", "verdict", "plot", "rows", "tools"],
+  embed: [...ALWAYS, "source", "verdict", "plot", "rows"],
+  lesson: ALWAYS,
+};
 
+/**
+ * @typedef {object} Layout
+ * @property {keyof typeof MODES} [mode]
+ * @property {string[] | null} [lanes] The ids of the only lanes to show. Null gives featured cards and slim rows.
+ * @property {Panel[] | null} [panels] Null gives the mode's own.
+ * @property {boolean} [presenting] Large text, for a room.
+ * @property {boolean} [keys] Whether Space plays and pauses from anywhere on the page.
+ */
+/** @typedef {Layout & {plotlyUrl?: string, sources?: Sources}} Options `sources` stand in for a server. */
+/** @typedef {ReturnType<typeof createPlayer>} Player */
+
+/**
+ * @param {HTMLElement} element
+ * @param {Options} options
+ */
+export function createPlayer(element, { plotlyUrl, sources, ...options } = {}) {
+  /** @type {Layout} */
+  const layout = { keys: true, ...options };
+  /** @type {Trace | null} */
+  let trace = null;
+  /** @type {Required<Part> | null} */
+  let board = null;
+  /** @type {{lane: Lane, from: number, to: number, settle: (reached: boolean) => void} | null} */
+  let range = null;
+  /** @type {Promise<Plotly | null> | undefined} */
+  let plotly;
+  let [stale, refreshAt, timer, ended] = [false, 0, 0, false];
+
+  const playhead = new Playhead(draw);
+  const transport = createTransport(playhead);
   const root = h(".draftrace.vacant", { tabindex: -1 });
   const tooltip = createTooltip(root);
-  const [source, origin, prompt] = [h("span.source-label"), h("span.origin"), h("span.prompt-text")];
-  const [message, verdict, body] = [h("p.refusal", { role: "alert" }), h(".verdict-place"), h(".views")];
-  const clean = h("input", {
-    type: "checkbox",
-    role: "switch",
-    onchange: () => root.classList.toggle("clean", clean.checked),
-  });
-  root.addEventListener("keydown", (event) => trace && transport.onKey(event));
-  root.append(
-    h(".source", {}, source, origin, files),
-    message,
-    verdict,
-    transport.element,
-    h(
-      ".reading",
-      {},
-      h("p.prompt-line", {}, h("span.note", {}, "Prompt"), prompt),
-      createLegend(),
-      h("label.switch", {}, clean, "Clean text"),
-    ),
-    body,
-    tooltip.element,
-  );
+  const [message, stage] = [h("p.refusal", { role: "alert" }), h(".stage")];
+  const listening = new AbortController();
+  root.append(message, transport.element, stage, tooltip.element);
+  root.addEventListener("keydown", transport.onKey);
+  document.addEventListener("keydown", onPageKey, { signal: listening.signal });
   element.replaceChildren(root);
 
+  const getSources = async () => sources ?? fetchSources(plotlyUrl);
+  const getPlotly = () => (plotly ??= loadPlotly(plotlyUrl));
+  /** @type {(name: string, detail?: object) => void} */
+  const announce = (name, detail) =>
+    void root.dispatchEvent(new CustomEvent(`draftrace:${name}`, { bubbles: true, detail }));
+
+  /** @param {KeyboardEvent} event */
+  function onPageKey(event) {
+    if (event.key !== " " || !layout.keys || !trace) return;
+    const { top, bottom, width } = root.getBoundingClientRect();
+    if (width > 0 && bottom > 0 && top < innerHeight) transport.onKey(event);
+  }
+
+  /** @param {unknown} error */
   function complain(error) {
     if (!(error instanceof Refusal)) throw error;
     setText(message, error.message);
@@ -66,85 +95,210 @@ export function createPlayer(element, { plotlyUrl, sources } = {}) {
 
   function refresh() {
     const began = performance.now();
-    summariseLanes(trace);
-    view.refresh();
+    board?.refresh();
     stale = false;
     refreshAt = performance.now() + Math.max(REFRESH_GAP, (performance.now() - began) / REFRESH_SHARE);
   }
 
   function draw() {
-    if (!view) return;
+    const { course, position, playing, growing, live } = playhead;
+    if (!board || !course) return;
     if (stale && performance.now() >= refreshAt) refresh();
     clearTimeout(timer);
     if (stale) timer = setTimeout(() => playhead.wake(), refreshAt - performance.now());
-    view.draw(playhead.time, playhead.playing);
+    /** @type {Frame} */
+    const frame = {
+      time: course.timeAt(position),
+      playing,
+      live: growing,
+      finished: playhead.finished && !course.lesson,
+      lesson: course.lesson,
+      momentOf: (lane) => course.momentOf(lane, position),
+    };
+    board.draw(frame);
     transport.draw();
     tooltip.draw();
-    root.dataset.state = playhead.live ? "live" : playhead.playing ? "playing" : "paused";
+    setData(root, "state", live ? "live" : playing ? "playing" : "paused");
+    root.toggleAttribute("data-finished", playhead.finished);
+    const arrived = playhead.finished && !ended;
+    ended = playhead.finished;
+    if (!arrived) return;
+    range?.settle(true);
+    announce("end");
   }
 
-  function show(input, { label, name, live }) {
+  /** @type {(shown: Trace) => Part} */
+  function createTools(shown) {
+    const files = () =>
+      createFiles(shown, {
+        sources: getSources,
+        gif,
+        complain,
+        open: (text, name) => show(text, { label: name, name, byUser: true }),
+      });
+    return createDrawers(
+      [
+        ["Details", () => createDetails(shown, getPlotly())],
+        ["What if", () => createWhatIf(shown)],
+        ["Save or open", files],
+      ],
+      draw,
+    );
+  }
+
+  /** Lay the trace out afresh, and keep the playhead's place. */
+  function build() {
+    const mode = layout.mode ?? "full";
+    const panels = new Set(layout.panels ?? MODES[mode]);
+    if (!layout.panels && !plotlyUrl) panels.delete("plot");
+    setData(root, "mode", mode);
+    root.classList.toggle("presenting", Boolean(layout.presenting));
+    transport.element.hidden = !panels.has("transport");
+    if (!trace) return;
+    const { lanes } = trace;
+    const named = layout.lanes?.flatMap((id) => lanes.filter((lane) => lane.id === id)) ?? [];
+    const cards = named.length ? named : range ? [range.lane] : featuredLanes(trace);
+    const rows = named.length || range ? [] : lanes.filter((lane) => !cards.includes(lane));
+    board?.dispose();
+    board = createBoard(trace, {
+      cards,
+      rows,
+      panels,
+      plotly: panels.has("plot") ? getPlotly() : Promise.resolve(null),
+      tools: panels.has("tools") ? createTools(trace) : null,
+      skip: () => playhead.seek(Infinity),
+      redraw: draw,
+    });
+    setChildren(stage, board.element);
+    root.classList.remove("vacant");
+    playhead.course = range
+      ? lessonCourse(range.lane, range.from, range.to)
+      : raceCourse(trace, cards, named.length ? named : lanes, () => playhead.speed);
+    if (!playhead.growing) playhead.end = playhead.course.end();
+    refresh();
+  }
+
+  /** @type {(next: typeof range, options: {live?: boolean, autoplay?: boolean, atEnd?: boolean}) => void} */
+  function start(next, { live = false, autoplay = true, atEnd = false }) {
+    range?.settle(false);
+    [range, ended] = [next, false];
+    playhead.reset(live);
+    build();
+    const still = autoplay && !live && prefersStill();
+    if (still && range) playhead.step(1, false);
+    else if (atEnd || still) playhead.seek(Infinity);
+    else if (autoplay) playhead.play();
+    draw();
+  }
+
+  /**
+   * @param {unknown} input
+   * @param {{label: string, name: string, live?: boolean, autoplay?: boolean, atEnd?: boolean, byUser?: boolean}} how
+   */
+  function show(input, { label, name, byUser = false, ...how }) {
     try {
       trace = readTrace(input, name);
     } catch (error) {
       return complain(error);
     }
-    for (const lane of trace.lanes) {
-      if (live) Object.assign(lane, { rounds: [], token_ids: [], text: "", stop_reason: null });
-      else lane.stop_reason ??= "cancelled";
+    for (const lane of how.live ? trace.lanes : []) {
+      Object.assign(lane, { rounds: [], token_ids: [], text: "", stop_reason: null, summary: null });
     }
-    view?.dispose();
-    view = createView(summariseLanes(trace), plotly);
-    setChildren(verdict, view.verdict);
-    setChildren(body, view.body);
     setText(message, "");
-    setText(source, label);
-    origin.textContent = origin.title = provenance(trace);
-    prompt.textContent = prompt.title = trace.prompt.slice(0, 500);
-    root.classList.remove("vacant");
-    playhead.reset({ end: raceSeconds(trace), speed: readableSpeed(typicalRound(trace)), live });
-    if (live || !prefersStill()) playhead.play();
-    else playhead.time = playhead.end;
-    refresh();
-    draw();
+    setText(transport.label, label);
+    start(null, how);
+    announce("open", { byUser });
     return true;
   }
 
-  function open(input, { label = "Recording", name = "The trace" } = {}) {
-    return show(input, { label, name, live: false });
-  }
-
-  /** The playhead may go as far as every running lane has got. */
-  function advance() {
-    const running = trace.lanes.filter((lane) => lane.stop_reason === null);
+  /** @param {Trace} live The playhead may go as far as every running lane has got. */
+  function advance(live) {
+    const running = live.lanes.filter((lane) => lane.stop_reason === null);
     stale = true;
     if (!running.length) {
       refreshAt = 0;
-      playhead.speed = readableSpeed(typicalRound(trace));
-      setText(source, "Your race");
+      setText(transport.label, "Your race");
     }
-    playhead.extend(running.length ? Math.min(...running.map(secondsOf)) : raceSeconds(trace), running.length > 0);
+    playhead.extend(running.length ? Math.min(...running.map(secondsOf)) : raceSeconds(live), running.length > 0);
   }
 
-  return {
-    open,
+  /** @type {(clip?: Clip) => Promise<Blob>} The race, or some rounds of one lane, as an animated GIF. */
+  async function gif(clip = {}) {
+    if (!trace) throw new Refusal("There is no race to make a GIF of.");
+    const [shown, dark] = [finished(trace), root.closest(".dark") !== null];
+    const [{ files }] = await Promise.all([getSources(), getPlotly()]);
+    return film(shown, { dark, ...clip }, files, (place, mode) =>
+      createPlayer(place, { plotlyUrl, mode, keys: false }),
+    );
+  }
 
+  build();
+  return {
+    /**
+     * Show a trace, given as an object or as JSON. False if it is refused, and the player then says why.
+     * @param {unknown} input
+     * @param {{label?: string, name?: string, autoplay?: boolean, atEnd?: boolean}} how
+     */
+    open: (input, { label = "Recording", name = "The trace", ...how } = {}) => show(input, { label, name, ...how }),
+
+    /** @param {unknown} input A race that starts now. Its rounds follow through `append`. */
     begin: (input) => show(input, { label: "Live race", name: "The race", live: true }),
 
-    /** Ignored if that lane isn't running, as when the reader has opened another trace meanwhile. */
-    append(method, round, stopReason) {
-      const lane = trace?.lanes.find((each) => each.method === method && each.stop_reason === null);
-      if (!lane) return;
-      addRound(lane, round, stopReason);
-      advance();
+    /**
+     * Ignored if that lane isn't running, as when the reader has opened another trace meanwhile.
+     * @type {(id: string, round: unknown, stopReason?: Lane["stop_reason"]) => void}
+     */
+    append(id, round, stopReason) {
+      const lane = trace?.lanes.find((each) => each.id === id && each.stop_reason === null);
+      if (!trace || !lane) return;
+      addRound(lane, round, stopReason ?? null);
+      advance(trace);
     },
 
     finish() {
       if (!trace || !isRunning(trace)) return;
       for (const lane of trace.lanes) lane.stop_reason ??= "cancelled";
-      advance();
+      advance(trace);
     },
 
-    seek: (seconds) => playhead.seek(seconds),
+    /** @param {Layout} changes */
+    configure(changes) {
+      Object.assign(layout, changes);
+      build();
+      playhead.position = Math.min(playhead.position, playhead.end);
+      draw();
+    },
+
+    /**
+     * Play rounds of one lane, counted from 0, at a lesson's pace. True at their end, false if something replaces them.
+     * @type {(rounds: {lane: string, from?: number, to?: number, autoplay?: boolean}) => Promise<boolean>}
+     */
+    playRounds({ autoplay, ...rounds }) {
+      if (!trace || isRunning(trace)) throw new Refusal("Rounds can be played only from a finished race.");
+      const found = findRounds(trace, rounds);
+      return new Promise((settle) => start({ ...found, settle }, { autoplay }));
+    },
+
+    /** @param {{autoplay?: boolean, atEnd?: boolean}} how */
+    playRace: (how = {}) => void (trace && !isRunning(trace) && start(null, how)),
+    /** @param {string} id */
+    rounds: (id) => trace?.lanes.filter((lane) => lane.id === id).flatMap(describeRounds) ?? [],
+    trace: () => trace && finished(trace),
+    play: () => playhead.play(),
+    pause: () => playhead.pause(),
+    toggle: () => playhead.toggle(),
+    /** @param {number} seconds Lane time. */
+    seek: (seconds) => playhead.seek(playhead.course?.positionOf(seconds) ?? 0),
+    gif,
+    /** For export/film.js, which moves the playhead itself. */
+    playhead,
+
+    dispose() {
+      listening.abort();
+      range?.settle(false);
+      board?.dispose();
+      [board, playhead.playing] = [null, false];
+      root.remove();
+    },
   };
 }

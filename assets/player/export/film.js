@@ -1,0 +1,100 @@
+// Films a race: a second player stands off the screen, and the browser draws it as an image for each frame.
+
+/** @import { Trace } from "../model/records.js" */
+/** @import { Playhead } from "../model/playhead.js" */
+import { h } from "../dom.js";
+import { findRounds } from "../model/course.js";
+import { Refusal } from "../model/trace.js";
+import { GifWriter } from "./gif.js";
+
+const WIDTH = 960; // pixels
+const FRAME = 0.2; // seconds
+const LAST_FRAME = 3; // seconds for which the end holds
+const LONGEST_RACE = 20; // seconds; a longer replay is sped up, and says so
+const MOST_ROUNDS = 24;
+
+/**
+ * @typedef {object} Clip
+ * @property {{lane: string, from?: number, to?: number}} [rounds] Counted from 0. Without them, the whole race.
+ * @property {boolean} [dark]
+ * @property {(share: number) => void} [progress]
+ */
+/**
+ * What the film needs of a player.
+ * @typedef {object} Actor
+ * @property {(trace: Trace, how: {autoplay: boolean}) => unknown} open
+ * @property {(rounds: {lane: string, autoplay: boolean}) => unknown} playRounds
+ * @property {Playhead} playhead
+ * @property {() => void} dispose
+ */
+
+/**
+ * The playhead's position in each frame, up to one frame more than `most`.
+ * @type {(playhead: Playhead, most: number) => number[]}
+ */
+function positions({ course, end }, most) {
+  const all = [0];
+  for (let at = 0; course && at < end && all.length <= most; all.push(at)) {
+    at = Math.min(end, at + FRAME * course.speedAt(at));
+  }
+  return all;
+}
+
+/** @type {(set: HTMLElement, styles: string, height: number) => Promise<HTMLImageElement>} */
+async function photograph(set, styles, height) {
+  const content = [h("style", {}, styles), set].map((each) => new XMLSerializer().serializeToString(each)).join("");
+  const size = `width="${WIDTH}" height="${height}"`;
+  const picture = `<svg xmlns="http://www.w3.org/2000/svg" ${size}><foreignObject ${size}>${content}</foreignObject></svg>`;
+  // XML can't hold most control characters, which a model's text can.
+  const legal = picture.replace(/[^\P{Cc}\t\n\r]|[\ufffe\uffff\p{Surrogate}]/gu, "\ufffd");
+  const image = new Image();
+  image.src = `data:image/svg+xml;charset=utf-8,${encodeURIComponent(legal)}`;
+  await image.decode();
+  return image;
+}
+
+/**
+ * @param {Trace} trace
+ * @param {Clip} clip
+ * @param {Record<string, string>} files The player's own, for its stylesheets.
+ * @param {(place: HTMLElement, mode: "lesson" | "embed") => Actor} createActor
+ */
+export async function film(trace, { rounds, dark, progress }, files, createActor) {
+  const range = rounds && findRounds(trace, rounds);
+  if (range && range.to - range.from >= MOST_ROUNDS) {
+    throw new Refusal(`A GIF holds at most ${MOST_ROUNDS} rounds of one lane. Choose fewer, or the whole race.`);
+  }
+  const styles = Object.keys(files)
+    .flatMap((name) => (name.startsWith("styles/") ? files[name] : []))
+    .join("\n");
+  const set = h(dark ? ".draftrace-film.dark" : ".draftrace-film", { style: `width: ${WIDTH}px` });
+  const wings = h("", { style: "position: fixed; top: 0; left: -200vw; translate: -100%", inert: "" }, set);
+  document.body.append(wings);
+  const actor = createActor(set, rounds ? "lesson" : "embed");
+  try {
+    const { playhead } = actor;
+    actor.open(trace, { autoplay: false });
+    if (rounds) actor.playRounds({ ...rounds, autoplay: false });
+    else if (positions(playhead, LONGEST_RACE / FRAME).length > LONGEST_RACE / FRAME)
+      playhead.speed = playhead.end / LONGEST_RACE;
+    await new Promise((resolve) => setTimeout(resolve)); // the plot is drawn by then
+
+    const [frames, height] = [positions(playhead, Infinity), set.offsetHeight];
+    const canvas = h("canvas", { width: WIDTH, height }).getContext("2d", { willReadFrequently: true });
+    if (!canvas) throw new Refusal("This browser can't draw a GIF.");
+    const writer = new GifWriter(WIDTH, height);
+    for (const [at, position] of frames.entries()) {
+      playhead.seek(position);
+      canvas.drawImage(await photograph(set, styles, height), 0, 0);
+      writer.add(canvas.getImageData(0, 0, WIDTH, height).data, at === frames.length - 1 ? LAST_FRAME : FRAME);
+      progress?.((at + 1) / frames.length);
+    }
+    return writer.finish();
+  } catch (error) {
+    if (!(error instanceof DOMException)) throw error;
+    throw new Refusal("This browser won't draw the player as an image. `draftrace export --format gif` can.");
+  } finally {
+    actor.dispose();
+    wings.remove();
+  }
+}

@@ -1,0 +1,129 @@
+// What the playhead runs along: the whole race in lane time, or some rounds of one lane at a lesson's pace.
+
+/** @import { Lane, Trace } from "./records.js" */
+/** @import { Beat, Moment } from "./moment.js" */
+import { count, list, pace } from "../format.js";
+import { secondsOf } from "./metrics.js";
+import { beatsOf, clockOf, hasGuessBeat, momentAt, momentIn, typicalRound } from "./moment.js";
+import { Refusal, isRunning } from "./trace.js";
+
+const READABLE_ROUND = 1.2; // seconds on screen
+const LONGEST_WAIT = 2.5; // seconds on screen for the lanes that still run when those in view have finished
+const LESSON_BEATS = { guess: 1.3, check: 1.2, outcome: 1.8 }; // seconds on screen
+const PLAIN_BEATS = { guess: 0, check: 0.6, outcome: 0.6 }; // of a round without guesses
+
+/**
+ * A position runs from 0 to `end()`.
+ * @typedef {object} Course
+ * @property {boolean} lesson
+ * @property {() => number} end
+ * @property {(position: number) => number} speedAt Positions for each second on screen.
+ * @property {(position: number) => string} paceAt The same in words.
+ * @property {(position: number) => number} timeAt Lane time.
+ * @property {(time: number) => number} positionOf
+ * @property {(lane: Lane, position: number) => Moment | null} momentOf
+ * @property {(byBeat: boolean) => number[]} stops Where stepping stops, in any order.
+ */
+
+/**
+ * The race of `lanes`, of which those `watched` have cards. Without a `chosen` speed, their rounds are slowed until the
+ * eye can follow them.
+ * @type {(trace: Trace, watched: Lane[], lanes: Lane[], chosen: () => number | null) => Course}
+ */
+export function raceCourse(trace, watched, lanes, chosen) {
+  const end = () => Math.max(...lanes.map(secondsOf));
+  const watchedEnd = () => Math.max(...watched.map(secondsOf));
+  let readable = 0;
+
+  function usualSpeed() {
+    // Live, the lanes take turns on the hardware, so each one's clock runs for its share of the time.
+    if (isRunning(trace)) return 1 / trace.lanes.length;
+    readable ||= 1 / Math.ceil(READABLE_ROUND / typicalRound(watched));
+    return chosen() ?? readable;
+  }
+
+  /** @param {number} time */
+  function speedAt(time) {
+    const waiting = chosen() === null && time >= watchedEnd() && time < end();
+    return waiting ? Math.max(usualSpeed(), (end() - watchedEnd()) / LONGEST_WAIT) : usualSpeed();
+  }
+
+  return {
+    lesson: false,
+    end,
+    speedAt,
+    paceAt(time) {
+      const speed = speedAt(time);
+      if (speed > usualSpeed()) return `Skipping ahead: ${pace(speed)}`;
+      return `${speed < 1 ? "Slow motion" : "Replay"}: ${pace(speed)}`;
+    },
+    timeAt: (time) => time,
+    positionOf: (time) => time,
+    momentOf: (lane, time) => momentAt(lane, time, usualSpeed()),
+    stops: (byBeat) =>
+      lanes.flatMap((lane) =>
+        lane.rounds.flatMap((round, index) => {
+          if (!watched.includes(lane) && round.end <= watchedEnd()) return [];
+          const { guess, check } = beatsOf(round, index, usualSpeed());
+          return byBeat ? [guess + 0.99 * (check - guess), (check + round.end) / 2, round.end] : [round.end];
+        }),
+      ),
+  };
+}
+
+/**
+ * A range of a lane's rounds, counted from 0. The lane is given by its id. Throws `Refusal`.
+ * @param {Trace} trace
+ * @param {{lane: string, from?: number, to?: number}} wanted
+ */
+export function findRounds(trace, { lane: id, from = 0, to }) {
+  const lane = trace.lanes.find((each) => each.id === id);
+  if (!lane) throw new Refusal(`This race has no lane ${id}. It has ${list(trace.lanes.map((each) => each.id))}.`);
+  const last = to ?? lane.rounds.length - 1;
+  if (!(Number.isInteger(from) && Number.isInteger(last) && 0 <= from && from <= last && last < lane.rounds.length)) {
+    throw new Refusal(
+      `${lane.label} has ${count(lane.rounds.length, "round")}, so there are no rounds ${from + 1} to ${last + 1}.`,
+    );
+  }
+  return { lane, from, to: last };
+}
+
+/**
+ * Rounds `from` to `to` of one lane, with the same time for each beat. A position is seconds on screen.
+ * @type {(lane: Lane, from: number, to: number) => Course}
+ */
+export function lessonCourse(lane, from, to) {
+  /** @type {{index: number, beat: Beat, start: number, length: number}[]} */
+  const beats = [];
+  let end = 0;
+  for (let index = from; index <= to; index++) {
+    const lengths = lane.view === "none" ? PLAIN_BEATS : LESSON_BEATS;
+    for (const beat of /** @type {Beat[]} */ (["guess", "check", "outcome"])) {
+      if (beat === "guess" && !(lengths.guess && hasGuessBeat(lane.rounds[index]))) continue;
+      beats.push({ index, beat, start: end, length: lengths[beat] });
+      end += lengths[beat];
+    }
+  }
+
+  /** @param {number} position */
+  function momentOf(position) {
+    const { index, beat, start, length } = beats.findLast((each) => each.start <= position) ?? beats[0];
+    return momentIn(lane, index, beat, clockOf(lane.rounds[index], beat, (position - start) / length));
+  }
+
+  const speed = (lane.rounds[to].end - lane.rounds[from].start) / end;
+  return {
+    lesson: true,
+    end: () => end,
+    speedAt: () => 1,
+    paceAt: () => `Lesson pace: ${pace(speed)}`,
+    timeAt: (position) => momentOf(position).clock,
+    positionOf: (time) => beats.find(({ index, beat }) => clockOf(lane.rounds[index], beat, 0) >= time)?.start ?? end,
+    momentOf: (other, at) => (other === lane ? momentOf(at) : momentAt(other, momentOf(at).clock, speed)),
+    stops: (byBeat) =>
+      beats.flatMap(({ beat, start, length }) => {
+        if (beat === "outcome") return start + length === end ? [end] : [start];
+        return byBeat ? [start + 0.95 * length] : [];
+      }),
+  };
+}

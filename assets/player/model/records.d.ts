@@ -1,0 +1,139 @@
+// Written by `python -m scripts.generate_player`. Don't edit it.
+
+export interface Belief {
+  p: number;
+  top: Array<[string, number]>;
+}
+
+export interface Difference {
+  position: number;
+  margin: number | null;
+}
+
+export interface Environment {
+  created: string;
+  preset: string | null;
+  hardware: string;
+  models: Record<string, Model>;
+  versions: Record<string, string>;
+  tuning: "tuned" | "provisional" | "calibrated";
+  calibration: Record<string, Record<string, number>> | null;
+  notes: Array<string>;
+  peak_memory_bytes: number | null;
+}
+
+export interface Guess {
+  parent: number;
+  token: number;
+  text: string;
+  source: string;
+  chance: number | null;
+  accepted: boolean;
+}
+
+export interface Lane {
+  id: string;
+  method: string;
+  label: string;
+  title: string;
+  about: string;
+  view: string;
+  colour: number;
+  featured: boolean;
+  baseline: boolean;
+  options: Record<string, unknown>;
+  draft_int8: boolean;
+  devices: Record<string, string>;
+  overlap: "dedicated" | "shared" | null;
+  draft_prompt_seconds: number;
+  token_ids: Array<number>;
+  text: string;
+  stop_reason: "eos" | "length" | "cancelled" | null;
+  rounds: Array<Round>;
+  summary: Summary | null;
+}
+
+export interface Message {
+  role: string;
+  content: string;
+}
+
+export interface Model {
+  id: string;
+  revision: string | null;
+  dtype: string;
+  device: string;
+  kernel: string;
+  adapter: string | null;
+}
+
+export interface Node {
+  id: number;
+  parent: number;
+  token: number;
+  text: string;
+  p: number;
+}
+
+export interface Round {
+  start: number;
+  end: number;
+  spans: Array<Span>;
+  tokens: Array<Token>;
+  tree: Tree | null;
+  checked: Array<Guess>;
+}
+
+export interface Span {
+  model: "draft" | "target";
+  start: number;
+  end: number;
+  tokens: number;
+}
+
+export interface Summary {
+  tokens: number;
+  seconds: number;
+  tokens_per_second: number;
+  speedup: number | null;
+  target_passes: number;
+  tokens_per_pass: number;
+  acceptance: number | null;
+  acceptance_by_position: Array<number>;
+  hit_rate: number | null;
+  prompt_seconds: number;
+  target_seconds: number;
+  draft_seconds: number;
+  overlap_seconds: number;
+  identical: boolean | null;
+  first_difference: Difference | null;
+}
+
+export interface Token {
+  id: number;
+  text: string;
+  state: "accepted" | "rejected" | "discarded" | "corrected" | "bonus";
+  target: Belief;
+  draft: Belief | null;
+  margin: number | null;
+}
+
+export interface Tree {
+  root: number;
+  layers: Array<Array<Node>>;
+  query: Array<number>;
+  hit: boolean;
+  next_root: number;
+  refill: Array<Node>;
+}
+
+export interface Trace {
+  format_version: 1 | 2;
+  prompt: string;
+  messages: Array<Message>;
+  prompt_ids: Array<number>;
+  prompt_seconds: number;
+  settings: Record<string, unknown>;
+  environment: Environment;
+  lanes: Array<Lane>;
+}

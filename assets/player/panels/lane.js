@@ -1,0 +1,103 @@
+// One lane, as a card with its mechanism and text, or as a slim row that opens into one.
+
+/** @import { Lane, Trace } from "../model/records.js" */
+/** @import { Moment } from "../model/moment.js" */
+/** @import { Frame, Panel, Part } from "./board.js" */
+import { h, onChange, setChildren, setData, setText } from "../dom.js";
+import { ofLane } from "../looks.js";
+import { beatWords, outcomeWords } from "../model/narration.js";
+import { createMechanism } from "../views/index.js";
+import { createProgress } from "./progress.js";
+import { createTokens } from "./tokens.js";
+
+const BEATS = ["guess", "check", "outcome"];
+
+/**
+ * At a lesson's pace each beat has its sentence. In a race, the last outcome's stays up until the next.
+ * @type {(lane: Lane, moment: Moment | null, lesson: boolean) => unknown[]}
+ */
+function sentence(lane, moment, lesson) {
+  if (!moment) return [lane.stop_reason ? "This lane stopped before its first round." : "Waiting for the first round."];
+  const held = !lesson && moment.done > 0;
+  const [lead, detail] = held ? outcomeWords(lane, moment.done - 1) : beatWords(lane, moment);
+  const number = h("span.round-number", {}, `Round ${held ? moment.done : moment.index + 1}: `);
+  return [number, h("b", {}, lead), h("span.detail", {}, ` ${detail}`)];
+}
+
+/** @type {(lane: Lane, trace: Trace, panels: Set<Panel>) => Part} */
+export function createLane(lane, trace, panels) {
+  const progress = createProgress(lane, trace);
+  const mechanism = panels.has("mechanism") ? createMechanism(lane, trace) : null;
+  const tokens = panels.has("text") ? createTokens(lane) : null;
+  const narration = h("p.narration");
+  const beats = BEATS.map((beat) => h(`li.beat-${beat}`, {}, beat));
+  const element = h(
+    "section.card.lane",
+    {},
+    h(
+      ".lane-head",
+      {},
+      h("h2", {}, lane.label),
+      h("span.lane-title", {}, lane.title),
+      progress.badge,
+      progress.figures,
+    ),
+    panels.has("about") && h("p.about", {}, lane.about),
+    progress.bar,
+    mechanism?.element,
+    panels.has("narration") && h(".story", {}, h("ol.beats", { "aria-hidden": "true" }, beats), narration),
+    tokens?.element,
+  );
+
+  const tell = onChange((/** @type {Moment | null} */ moment, /** @type {boolean} */ lesson) => {
+    setChildren(narration, sentence(lane, moment, lesson));
+    if (!moment) return;
+    const { index, beat } = moment;
+    setData(element, "beat", beat);
+    setData(element, "round", String(index));
+    element.dispatchEvent(new CustomEvent("draftrace:beat", { bubbles: true, detail: { lane: lane.id, index, beat } }));
+  });
+
+  return {
+    element: ofLane(element, lane),
+    draw(frame) {
+      const moment = frame.momentOf(lane);
+      progress.draw(moment?.done ?? 0, frame);
+      mechanism?.draw(moment);
+      if (moment) tokens?.draw(moment, frame.playing);
+      tell(moment ? `${moment.index},${moment.beat}` : lane.stop_reason, moment, frame.lesson);
+    },
+    dispose: () => mechanism?.dispose(),
+  };
+}
+
+/** @type {(lane: Lane, trace: Trace, panels: Set<Panel>, redraw: () => void) => Part} */
+export function createRow(lane, trace, panels, redraw) {
+  const progress = createProgress(lane, trace);
+  const name = h("span.row-name", {}, h("b", {}, lane.label), progress.badge);
+  const hint = h("span.lane-title");
+  const attributes = { type: "button", "aria-expanded": "false", title: lane.about, onclick: toggle };
+  const button = h("button.row-head", attributes, name, hint, progress.bar, progress.figures);
+  const element = ofLane(h(".row", {}, button), lane);
+  setText(hint, lane.title);
+  /** @type {Part | null} */
+  let card = null;
+
+  function toggle() {
+    card?.dispose?.();
+    card = card ? null : createLane(lane, trace, panels);
+    button.ariaExpanded = String(Boolean(card));
+    element.querySelector(".lane")?.remove();
+    if (card) element.append(card.element);
+    redraw();
+  }
+
+  return {
+    element,
+    draw(frame) {
+      progress.draw(frame.momentOf(lane)?.done ?? 0, frame);
+      card?.draw?.(frame);
+    },
+    dispose: () => card?.dispose?.(),
+  };
+}

@@ -1,0 +1,173 @@
+// The Plotly plots. Each is drawn when its data changes; playback only moves a veil that hides the time still to come,
+// and the lanes' names along its edge. No text from a trace reaches Plotly, whose labels take markup.
+
+/** @import { Lane, Trace } from "../model/records.js" */
+/** @import { Part } from "./board.js" */
+import { h, panel, setText } from "../dom.js";
+import { ofLane } from "../looks.js";
+import { isDelivered, raceSeconds } from "../model/metrics.js";
+import { roundsDone } from "../model/moment.js";
+
+/** @typedef {{react: (...values: unknown[]) => unknown, purge: (element: HTMLElement) => void}} Plotly */
+/** @typedef {{x: number[], y: number[]}} Curve */
+
+const MARGIN = { l: 30, r: 76, t: 6, b: 20 };
+const NAME_HEIGHT = 12; // pixels
+const CLEAR = "rgba(0,0,0,0)";
+const DASHES = ["solid", "9px,3px", "2px,3px", "9px,3px,2px,3px"];
+
+const PLOTS = {
+  throughput: {
+    title: "Throughput",
+    note: "tokens a second so far",
+    format: "%{y:.1f} tokens/s",
+    shape: "linear",
+    value: (/** @type {number} */ tokens, /** @type {number} */ time) => tokens / time,
+  },
+  tokens: {
+    title: "Tokens against time",
+    note: "Each step is a round. A lane's clock runs only while it holds the hardware.",
+    format: "%{y} tokens",
+    shape: "hv",
+    value: (/** @type {number} */ tokens) => tokens,
+  },
+};
+
+/**
+ * Resolves to null if Plotly can't be had. It starts after the first paint.
+ * @type {(url?: string) => Promise<Plotly | null>}
+ */
+export async function loadPlotly(url) {
+  const loaded = () => Reflect.get(window, "Plotly") ?? null;
+  if (!loaded() && url) {
+    await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+    await new Promise((resolve) => document.head.append(h("script", { src: url, onload: resolve, onerror: resolve })));
+  }
+  return loaded();
+}
+
+/** @type {(lane: Lane, value: (tokens: number, time: number) => number) => Curve} */
+function curveOf({ rounds }, value) {
+  let tokens = 0;
+  const y = rounds.map((round) => value((tokens += round.tokens.filter(isDelivered).length), round.end));
+  return { x: rounds.map(({ end }) => end), y };
+}
+
+/**
+ * Heights from the top, moved apart until no two names touch.
+ * @type {(heights: number[], room: number) => number[]}
+ */
+function spread(heights, room) {
+  const order = [...heights.keys()].sort((a, b) => heights[a] - heights[b]);
+  const spaced = [...heights];
+  let edge = -NAME_HEIGHT;
+  for (const at of order) edge = spaced[at] = Math.max(spaced[at], edge + NAME_HEIGHT);
+  edge = room + NAME_HEIGHT / 2;
+  for (const at of order.reverse()) edge = spaced[at] = Math.min(spaced[at], edge - NAME_HEIGHT);
+  return spaced;
+}
+
+/** @type {(name: keyof typeof PLOTS, trace: Trace, lanes: Lane[], plotly: Promise<Plotly | null>) => Part} */
+export function createPlot(name, trace, lanes, plotly) {
+  const plot = PLOTS[name];
+  const label = `${plot.title}, for each lane. The results under Details have the figures.`;
+  const canvas = h(".plot-canvas", { role: "img", "aria-label": label });
+  const [veil, status] = [h(".veil"), h("p.note.plot-status", {}, "Loading the plot…")];
+  const dots = lanes.map((lane) => ofLane(h("i.plot-dot", { hidden: "" }), lane));
+  const names = lanes.map((lane) => ofLane(h("b.plot-name", { hidden: "" }, lane.label), lane));
+  const area = h(".plot-area", { "aria-hidden": "true" }, veil, dots, names);
+  area.style.inset = `0 0 ${MARGIN.b}px ${MARGIN.l}px`;
+  const frame = h(".plot", {}, canvas, area, status);
+  /** @type {Plotly | null} */
+  let library = null;
+  /** @type {Curve[]} */
+  let curves = [];
+  let [time, disposed] = [0, false];
+  let scale = { x: 0, y: 0, height: 0 }; // pixels for a unit of each axis
+
+  /** @type {(curve: Curve, at: number) => {x: number, y: number} | null} */
+  function tipOf({ x, y }, at) {
+    const done = Math.min(x.length, roundsDone(lanes[at].rounds, time));
+    if (!done) return null;
+    const onward = plot.shape === "linear" && done < x.length ? (time - x[done - 1]) / (x[done] - x[done - 1]) : 0;
+    const value = y[done - 1] + onward * (onward && y[done] - y[done - 1]);
+    return { x: Math.min(time, x[x.length - 1]) * scale.x, y: scale.height - value * scale.y };
+  }
+
+  function drawTips() {
+    veil.style.translate = `${time * scale.x}px`;
+    const tips = curves.map(tipOf);
+    const heights = spread(
+      tips.map((tip) => tip?.y ?? scale.height),
+      scale.height,
+    );
+    tips.forEach((tip, at) => {
+      if (dots[at].hidden !== !tip) dots[at].hidden = names[at].hidden = !tip;
+      if (!tip) return;
+      dots[at].style.translate = `${tip.x}px ${tip.y}px`;
+      names[at].style.translate = `${Math.round(tip.x)}px ${Math.round(heights[at])}px`;
+    });
+  }
+
+  function refresh() {
+    const { clientWidth: width, clientHeight: height } = frame;
+    if (!library || !width || !height) return;
+    curves = lanes.map((lane) => curveOf(lane, plot.value));
+    const right = raceSeconds(trace) || 1;
+    const top = 1.05 * curves.flatMap(({ y }) => y).reduce((most, value) => Math.max(most, value), 1e-3);
+    const [across, up] = [width - MARGIN.l - MARGIN.r, height - MARGIN.t - MARGIN.b];
+    scale = { x: across / right, y: up / top, height: height - MARGIN.b };
+    const lines = curves.map((curve, at) => ({
+      ...curve,
+      uid: `lane${at}`,
+      type: "scatter",
+      mode: "lines",
+      line: { shape: plot.shape, width: 2, dash: DASHES[Math.max(0, lanes[at].colour - 1) % DASHES.length] },
+      hovertemplate: `${plot.format} at %{x:.3f} s<extra></extra>`,
+    }));
+    const axis = { fixedrange: true, zeroline: false, automargin: false, showgrid: false };
+    const layout = {
+      width,
+      height,
+      margin: { ...MARGIN, pad: 2 },
+      showlegend: false,
+      dragmode: false,
+      paper_bgcolor: CLEAR,
+      plot_bgcolor: CLEAR,
+      font: { family: "Inter, system-ui, sans-serif", size: 11 },
+      hoverlabel: { bgcolor: "#1b2030", bordercolor: CLEAR, font: { color: "#fff" } },
+      xaxis: { ...axis, range: [0, right], ticksuffix: " s", showline: true },
+      yaxis: { ...axis, range: [0, top], nticks: 5, showgrid: true },
+    };
+    library.react(canvas, lines, layout, { displayModeBar: false });
+    // The stylesheet colours the lines, so that they follow the theme.
+    lanes.forEach((lane, at) => {
+      const line = canvas.querySelector(`.tracelane${at}`);
+      if (line instanceof SVGElement) ofLane(line, lane);
+    });
+    drawTips();
+  }
+
+  const resizes = new ResizeObserver(refresh);
+  plotly.then((loaded) => {
+    if (disposed) return;
+    library = loaded;
+    setText(status, loaded ? "" : "Plotly could not be loaded, so this plot is missing.");
+    refresh();
+    resizes.observe(frame);
+  });
+
+  return {
+    element: panel(`plot-card.${name}-plot`, plot.title, plot.note, frame),
+    refresh,
+    draw(now) {
+      time = now.time;
+      drawTips();
+    },
+    dispose() {
+      disposed = true;
+      resizes.disconnect();
+      library?.purge(canvas);
+    },
+  };
+}

@@ -1,0 +1,52 @@
+// A lane's figures at the playhead. Until the race is over they tell only what has happened so far.
+
+/** @import { Lane, Trace } from "../model/records.js" */
+/** @import { Frame } from "./board.js" */
+import { h, onChange, setShare, setText } from "../dom.js";
+import { count, duration, rate, times } from "../format.js";
+import { isDelivered, rateOf, sum } from "../model/metrics.js";
+import { leaders, ranking } from "../model/standing.js";
+import { yardstick } from "../model/verdict.js";
+
+/**
+ * How long the answer is, or may get.
+ * @param {Trace} trace
+ */
+function answerLength({ lanes, settings }) {
+  const planned = lanes.some((lane) => lane.stop_reason === "eos") ? 0 : Number(settings.max_new_tokens) || 0;
+  return Math.max(planned, ...lanes.map((lane) => lane.token_ids.length));
+}
+
+/**
+ * @param {Lane} lane
+ * @param {Trace} trace
+ */
+export function createProgress(lane, trace) {
+  const [speed, speedup, badge] = [h("b"), h("b.speedup"), h("span.badge")];
+  const [bar, status] = [h("span.lane-progress"), h("span.progress-note")];
+
+  const draw = onChange((/** @type {number} */ done, /** @type {boolean} */ finished) => {
+    const rounds = lane.rounds.slice(0, done);
+    const tokens = sum(rounds.map((round) => round.tokens.filter(isDelivered).length));
+    const seconds = rounds.at(-1)?.end ?? 0;
+    const over = lane.stop_reason && done === lane.rounds.length;
+    const ending = lane.stop_reason === "cancelled" ? "stopped at" : "finished in";
+    setText(speed, rate(tokens / seconds));
+    setShare(bar, tokens / answerLength(trace));
+    setText(status, over ? `${ending} ${duration(seconds)}` : count(tokens, "token"));
+
+    const compared = finished && done > 0 && ranking(trace).length > 1;
+    const [front, against] = compared ? [leaders(trace), yardstick(trace)] : [[], undefined];
+    setText(speedup, against ? times(rateOf(lane) / rateOf(against)) : "");
+    speedup.title = against ? `Its speed over ${against.label}'s` : "";
+    setText(badge, front.includes(lane) ? (front.length > 1 ? "Tied" : "Fastest") : "");
+  });
+
+  return {
+    badge,
+    bar,
+    figures: h("span.lane-figures", {}, status, h("span.rate", {}, speed, " tokens/s"), speedup),
+    /** @type {(done: number, frame: Frame) => void} */
+    draw: (done, { finished }) => draw(`${done},${finished},${lane.stop_reason}`, done, finished),
+  };
+}

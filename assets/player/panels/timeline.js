@@ -1,0 +1,73 @@
+// Every forward pass, by lane: the last few rounds, and the whole race once it is over.
+
+/** @import { Lane, Trace } from "../model/records.js" */
+/** @import { Part } from "./board.js" */
+import { h, panel, setShare, setText, svg } from "../dom.js";
+import { duration } from "../format.js";
+import { ofLane } from "../looks.js";
+import { raceSeconds } from "../model/metrics.js";
+import { roundsDone, typicalRound } from "../model/moment.js";
+
+const ROUNDS_IN_VIEW = 14;
+const TICKS = 5;
+const TOP = { draft: 0, target: 11 };
+
+/** @param {Lane} lane */
+function track(lane) {
+  const paths = { draft: svg("path", { class: "draft" }), target: svg("path", { class: "target" }) };
+  const drawing = svg(
+    "svg",
+    { viewBox: "0 0 1000 21", preserveAspectRatio: "none", role: "img", "aria-label": `${lane.label}'s passes` },
+    Object.values(paths),
+  );
+  const models = h(".models", {}, h("span", {}, lane.devices.draft ? "small" : ""), h("span", {}, "large"));
+  return {
+    element: ofLane(h(".track", {}, h("b", {}, lane.label), models, drawing), lane),
+    /** @type {(start: number, length: number, time: number) => void} */
+    draw(start, length, time) {
+      /** @param {number} seconds */
+      const x = (seconds) => ((1000 * Math.max(0, Math.min(seconds, time) - start)) / length).toFixed(1);
+      const shapes = { draft: "", target: "" };
+      for (const round of lane.rounds.slice(roundsDone(lane.rounds, start), roundsDone(lane.rounds, time) + 1)) {
+        for (const { model, start: from, end } of round.spans) {
+          if (from < time && end > start) shapes[model] += `M${x(from)} ${TOP[model]}H${x(end)}v10H${x(from)}z`;
+        }
+      }
+      paths.draft.setAttribute("d", shapes.draft);
+      paths.target.setAttribute("d", shapes.target);
+    },
+  };
+}
+
+/** @type {(trace: Trace) => Part} */
+export function createTimeline(trace) {
+  const tracks = trace.lanes.map(track);
+  const ticks = Array.from({ length: TICKS }, () => h("span"));
+  const cursor = h(".cursor");
+  let recent = 1;
+  return {
+    element: panel(
+      "timeline",
+      "Passes",
+      "One block for each forward pass. A gap is a model waiting; blocks above one another overlap.",
+      h(
+        ".tracks",
+        {},
+        tracks.map(({ element }) => element),
+        h(".ruler", {}, ticks, cursor),
+      ),
+    ),
+
+    refresh() {
+      recent = Math.min(ROUNDS_IN_VIEW * typicalRound(trace.lanes), raceSeconds(trace)) || 1;
+    },
+
+    draw({ time, finished }) {
+      const length = finished ? time || 1 : recent;
+      const start = Math.max(0, time - length);
+      for (const each of tracks) each.draw(start, length, time);
+      ticks.forEach((tick, at) => setText(tick, duration(start + (length * at) / (TICKS - 1))));
+      setShare(cursor, (time - start) / length);
+    },
+  };
+}

@@ -1,0 +1,138 @@
+// A lane's text, token by token. Rounds are added and taken off one by one, so old tokens are never rebuilt.
+
+/** @import { Lane, Round, Token } from "../model/records.js" */
+/** @import { Moment } from "../model/moment.js" */
+/** @import { State } from "../looks.js" */
+import { h, onChange, prefersStill, setChildren } from "../dom.js";
+import { count, visible } from "../format.js";
+import { STATES } from "../looks.js";
+import { isDelivered } from "../model/metrics.js";
+import { describeToken, inspectable } from "./tooltip.js";
+
+// The browser lays out a whole block for any change in it. So a block ends once it has this many tokens:
+// after a line break, failing that before a space, failing that anywhere.
+const BLOCK_TOKENS = { line: 24, word: 120, any: 160 };
+
+const graphemes = new Intl.Segmenter();
+
+/**
+ * One round of the text, and the state after it.
+ * @typedef {object} Entry
+ * @property {HTMLElement[]} placed
+ * @property {[HTMLElement, string][]} joins Earlier tokens that it added to, with their text before.
+ * @property {HTMLElement | null} host The last delivered token.
+ * @property {number} parts The tokens since the host that ended inside a character.
+ * @property {boolean} blank Whether the line holds only indentation so far.
+ * @property {HTMLElement[]} waiting Rejected guesses, held back from a blank line, whose indentation they would shift.
+ */
+
+/**
+ * Whether `text` continues the character that `before` ends with, as in a joined emoji.
+ * @type {(before: string, text: string) => boolean}
+ */
+function continues(before, text) {
+  if (!before || !text || text[0] < "\u0300") return false;
+  return (graphemes.segment(before + text).containing(before.length)?.index ?? Infinity) < before.length;
+}
+
+/** @type {(token: Token, state: State, text: string, parts?: number) => HTMLElement} */
+function span(token, state, text, parts = 0) {
+  const element = document.createElement("span");
+  element.className = `token ${state}`;
+  element.textContent = text;
+  const note = () =>
+    parts > 0 && h("p.note", {}, `It completes a character begun by ${count(parts, "earlier token")}.`);
+  return inspectable(element, () => [describeToken(token, state), note()]);
+}
+
+/** @param {Lane} lane */
+export function createTokens(lane) {
+  const blocks = [h(".block")];
+  const [body, tail] = [h(".blocks", {}, blocks), h("span")];
+  /** @type {Entry[]} */
+  const shown = [{ placed: [], joins: [], host: null, parts: 0, blank: true, waiting: [] }];
+  const lastBlock = () => blocks[blocks.length - 1];
+  const latest = () => shown[shown.length - 1];
+
+  /** @type {(entry: Entry, element: HTMLElement) => void} */
+  function place(entry, element) {
+    const { childNodes, lastChild: last } = lastBlock();
+    const lineEnded = last === entry.host && last?.textContent?.endsWith("\n");
+    const boundary = lineEnded ? "line" : element.textContent.startsWith(" ") ? "word" : "any";
+    if (childNodes.length >= BLOCK_TOKENS[boundary]) blocks.push(body.appendChild(h(".block")));
+    lastBlock().append(element);
+    entry.placed.push(element);
+  }
+
+  /** @type {(entry: Entry, token: Token) => void} */
+  function deliver(entry, token) {
+    const { host, parts } = entry;
+    const flush = () => entry.waiting.splice(0).forEach((element) => place(entry, element));
+    if (!entry.blank || token.text.startsWith("\n")) flush();
+    if (host && continues(host.textContent, token.text)) {
+      entry.joins.unshift([host, host.textContent]);
+      host.textContent += token.text;
+    } else if (token.text) {
+      const element = span(token, token.state, token.text, parts);
+      if (host && !host.classList.contains("alternate")) element.classList.add("alternate");
+      place(entry, element);
+      entry.host = element;
+    }
+    entry.parts = token.text ? 0 : parts + 1;
+    entry.blank = (entry.blank || token.text.includes("\n")) && !token.text.split("\n").at(-1)?.trim();
+    if (!entry.blank) flush();
+  }
+
+  /** @param {Round} round */
+  function push(round) {
+    /** @type {Entry} */
+    const entry = { ...latest(), waiting: [...latest().waiting], placed: [], joins: [] };
+    for (const token of round.tokens) {
+      if (isDelivered(token)) deliver(entry, token);
+      else if (token.state === "rejected") entry.waiting.push(span(token, token.state, visible(token.text)));
+    }
+    shown.push(entry);
+  }
+
+  function pop() {
+    for (const [host, text] of latest().joins) host.textContent = text;
+    for (const element of latest().placed) element.remove();
+    shown.pop();
+    while (blocks.length > 1 && !lastBlock().firstChild) blocks.pop()?.remove();
+  }
+
+  const draw = onChange((/** @type {Moment} */ { done, ghosts }, /** @type {boolean} */ playing) => {
+    tail.remove();
+    const landing = playing && done === shown.length && !prefersStill();
+    while (shown.length > done + 1) pop();
+    while (shown.length < done + 1) push(lane.rounds[shown.length - 1]);
+    if (landing)
+      latest()
+        .placed.at(-1)
+        ?.animate({ opacity: [0.2, 1] }, 160);
+    setChildren(
+      tail,
+      latest().waiting,
+      ghosts.map((token) => span(token, "drafted", visible(token.text))),
+    );
+    lastBlock().append(tail);
+  });
+
+  const label = `${lane.label}: text. The arrow keys inspect its tokens.`;
+  return {
+    element: h(".text.inspects", { tabindex: 0, role: "group", "aria-label": label }, body),
+    /** @type {(moment: Moment, playing: boolean) => void} */
+    draw: (moment, playing) => draw(`${moment.done},${moment.ghosts.length}`, moment, playing),
+  };
+}
+
+export function createLegend() {
+  const items = Object.entries(STATES).map(([state, { name, mark, meaning }]) =>
+    h(`li.chip.${state}`, { title: meaning }, h("i", { "aria-hidden": "true" }, `${mark} `), name),
+  );
+  return h("ul.legend", { "aria-label": "What a token's look means" }, items);
+}
+
+/** The stylesheet follows this switch, and shows the answer alone. */
+export const createCleanSwitch = () =>
+  h("label.switch", {}, h("input.clean", { type: "checkbox", role: "switch" }), "Clean text");
