@@ -13,6 +13,63 @@ from decoding.runtime.weights import Weights
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 
 
+class Pass:
+    """One pass's stages in plain torch. On CUDA, a subclass runs each as a single kernel."""
+
+    def __init__(self, weights: Weights, positions: Tensor, adapter: Adapter | None, is_mask: Tensor | None) -> None:
+        self.weights, self.positions, self.adapter, self.is_mask = weights, positions, adapter, is_mask
+        self._rotation: tuple[Tensor, Tensor] | None = None
+
+    def hidden(self, tokens: Tensor, mix: Callable[[int, Tensor], Tensor]) -> Tensor:
+        """The final hidden states [n, width]. `mix(layer, qkv)` is the attention."""
+        weights = self.weights
+        hidden = weights.embedding[tokens].to(weights.dtype)
+        if self.adapter is not None and self.is_mask is not None:
+            hidden = torch.where(self.is_mask[:, None], self.adapter.mask, hidden)
+        x = self._norm(hidden, weights.layers[0].attention_norm)
+        next_norms = [*(layer.attention_norm for layer in weights.layers[1:]), weights.norm]
+        for index, (layer, next_norm) in enumerate(zip(weights.layers, next_norms, strict=True)):
+            mixed = mix(index, self.project(index, "qkv", x))
+            hidden, x = self.add_norm(hidden, self.project(index, "out", mixed), layer.mlp_norm)
+            gated = self.activate(self.project(index, "gate_up", x))
+            hidden, x = self.add_norm(hidden, self.project(index, "down", gated), next_norm)
+        return x
+
+    def add_norm(self, hidden: Tensor, update: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+        """The residual stream after `update`, and its RMS norm."""
+        hidden = hidden + update
+        return hidden, self._norm(hidden, weight)
+
+    def project(self, index: int, name: str, x: Tensor) -> Tensor:
+        """A linear layer, with the adapter's LoRA at the mask slots."""
+        y = self.weights.layers[index].linears[name](x)
+        if self.adapter is None or self.is_mask is None:
+            return y
+        lora_in, lora_out = self.adapter.lora(index, name)
+        return torch.addmm(y, F.linear(x, lora_in) * self.is_mask[:, None], lora_out.T)
+
+    def rotate(self, index: int, qkv: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Queries, keys and values by head, after Q/K norm and RoPE."""
+        weights, shape, layer = self.weights, self.weights.shape, self.weights.layers[index]
+        if self._rotation is None:
+            self._rotation = weights.cos[self.positions][:, None], weights.sin[self.positions][:, None]  # [n, 1, d]
+        cos, sin = self._rotation
+        qk, values = qkv.unflatten(1, (-1, shape.head_dim)).split([shape.heads + shape.kv_heads, shape.kv_heads], dim=1)
+        if layer.query_norm is not None and layer.key_norm is not None:
+            queries, keys = qk.split([shape.heads, shape.kv_heads], dim=1)
+            qk = torch.cat([self._norm(queries, layer.query_norm), self._norm(keys, layer.key_norm)], dim=1)
+        qk = torch.addcmul(qk * cos, qk.roll(shape.head_dim // 2, dims=2), sin)
+        queries, keys = qk.split([shape.heads, shape.kv_heads], dim=1)
+        return queries, keys, values
+
+    def activate(self, gate_up: Tensor) -> Tensor:
+        gate, up = gate_up.chunk(2, dim=1)
+        return F.silu(gate) * up
+
+    def _norm(self, x: Tensor, weight: Tensor) -> Tensor:
+        return F.rms_norm(x, weight.shape, weight, self.weights.epsilon)
+
+
 def forward(
     weights: Weights,
     tokens: Tensor,  # [n]
@@ -22,34 +79,23 @@ def forward(
     is_mask: Tensor | None = None,  # [n], given with an adapter
 ) -> Tensor:
     """The final hidden states [n, width]; `weights.head` turns them into logits."""
-    shape = weights.shape
-    cos, sin = weights.cos[positions][:, None], weights.sin[positions][:, None]  # [n, 1, d]
-    hidden = weights.embedding[tokens].to(weights.dtype)
-    if adapter is not None and is_mask is not None:
-        hidden = torch.where(is_mask[:, None], adapter.mask, hidden)
+    stages = Pass(weights, positions, adapter, is_mask)
+    return stages.hidden(tokens, lambda index, qkv: attend(index, *stages.rotate(index, qkv)))
 
-    def norm(x: Tensor, weight: Tensor) -> Tensor:
-        return F.rms_norm(x, weight.shape, weight, weights.epsilon)
 
-    def project(index: int, name: str, x: Tensor) -> Tensor:
-        y = weights.layers[index].linears[name](x)
-        if adapter is None or is_mask is None:
-            return y
-        lora_in, lora_out = adapter.lora(index, name)
-        return torch.addmm(y, F.linear(x, lora_in) * is_mask[:, None], lora_out.T)
+def float32_product(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight.T` with its sums kept in fp32. Logits rounded to 16 bits tie, and ties flip between lanes."""
+    if x.is_cuda:
+        return torch.mm(x, weight.T, out_dtype=torch.float32)
+    return F.linear(x.float(), weight.float())
 
-    for index, layer in enumerate(weights.layers):
-        qkv = project(index, "qkv", norm(hidden, layer.attention_norm)).unflatten(1, (-1, shape.head_dim))
-        qk, values = qkv.split([shape.heads + shape.kv_heads, shape.kv_heads], dim=1)
-        if layer.query_norm is not None and layer.key_norm is not None:
-            queries, keys = qk.split([shape.heads, shape.kv_heads], dim=1)
-            qk = torch.cat([norm(queries, layer.query_norm), norm(keys, layer.key_norm)], dim=1)
-        qk = torch.addcmul(qk * cos, qk.roll(shape.head_dim // 2, dims=2), sin)
-        queries, keys = qk.split([shape.heads, shape.kv_heads], dim=1)
-        hidden = hidden + project(index, "out", attend(index, queries, keys, values))
-        gate, up = project(index, "gate_up", norm(hidden, layer.mlp_norm)).chunk(2, dim=1)
-        hidden = hidden + project(index, "down", F.silu(gate) * up)
-    return norm(hidden, weights.norm)
+
+def avoid_cudnn_attention() -> None:
+    """cuDNN's attention builds a plan for each new shape, which a lane's clock would pay for.
+
+    The switch belongs to the process. Flipping it around each call would race with the drafting thread.
+    """
+    torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def attention_bias(visible: Tensor, weights: Weights) -> Tensor:

@@ -12,6 +12,7 @@ from transformers import DynamicCache
 from decoding.errors import DraftraceError, first_line
 from decoding.runtime.context import Context
 from decoding.runtime.devices import use_threads
+from decoding.runtime.forward import avoid_cudnn_attention, float32_product
 from decoding.runtime.runner import Runner, Step, agree
 
 
@@ -38,14 +39,33 @@ class _ArenaCache(DynamicCache):  # type: ignore[misc]
         return len(self._step.reads) - len(self._step.tokens)
 
 
+class _Float32Head(torch.nn.Module):
+    """A 16-bit model's last linear layer, writing fp32 logits."""
+
+    def __init__(self, head: torch.nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = head.weight, head.bias
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        logits = float32_product(hidden.flatten(0, -2).to(self.weight), self.weight).unflatten(0, hidden.shape[:-1])
+        return logits if self.bias is None else logits + self.bias
+
+
 class GeneralRunner(Runner):
     def __init__(self, model: Any) -> None:
         super().__init__("transformers", model.config.get_text_config().vocab_size, model.device, model.dtype)
         self.model = model.eval()
         self.devices = {weight.device for weight in model.parameters()}
         self._store: dict[int, list[Tensor]] = {}
-        self._trims_logits = "logits_to_keep" in inspect.signature(model.forward).parameters
+        keywords = inspect.signature(model.forward).parameters
+        self._trims_logits = "logits_to_keep" in keywords
+        self._cache_keyword = "cache" if "cache" in keywords else "past_key_values"  # renamed in transformers 5.24
         self._checked = False
+        head = model.get_output_embeddings()
+        if self.dtype != torch.float32 and type(head) is torch.nn.Linear and not head.weight.is_meta:
+            model.set_output_embeddings(_Float32Head(head))
+        if self.device.type == "cuda":
+            avoid_cudnn_attention()
 
     @torch.no_grad()
     def run(self, step: Step) -> Tensor:
@@ -56,8 +76,8 @@ class GeneralRunner(Runner):
             input_ids=torch.from_numpy(step.tokens)[None].to(self.device),
             position_ids=positions[None].to(self.device),
             attention_mask=attention_masks(self.model, visible, positions, read_positions),
-            cache=_ArenaCache(self._store, step, self.arena.capacity),
             use_cache=True,
+            **{self._cache_keyword: _ArenaCache(self._store, step, self.arena.capacity)},
             **({"logits_to_keep": max(step.rows, 1)} if self._trims_logits else {}),
         ).logits[0]
         return logits[len(logits) - step.rows :].to(self.device, torch.float32)

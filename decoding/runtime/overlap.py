@@ -1,14 +1,17 @@
 """Runs a draft beside its target: on a thread with a share of the cores, or on its own CUDA stream."""
 
+import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Self
 
 import torch
 
 from decoding.runtime.devices import cores, use_threads
 from decoding.runtime.runner import Runner
+
+DRAFT_PRIORITY = -1  # the draft's many small kernels go first, or they would queue behind the target's large ones
 
 
 class Overlap:
@@ -17,8 +20,7 @@ class Overlap:
     def __init__(self, target: Runner, draft: Runner, draft_cores: int) -> None:
         self._target, self._draft = target, draft
         self._draft_cores = max(1, min(draft_cores, cores() - 1))
-        # The draft's many small kernels go first, or they would queue behind the target's large ones.
-        self._stream = torch.cuda.Stream(draft.device, priority=-1) if draft.device.type == "cuda" else None
+        self._stream = _draft_stream(draft.device) if draft.device.type == "cuda" else None
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="card-draft")
 
     def __enter__(self) -> Self:
@@ -33,6 +35,8 @@ class Overlap:
         """Do `work` while the block runs. Both finish before it ends, even if either fails."""
         self._target.use_cores(max(1, cores() - self._draft_cores))
         self._draft.use_cores(self._draft_cores)
+        if self._stream is not None:  # before the target's pass is queued, or the draft would wait for that too
+            self._stream.wait_stream(torch.cuda.current_stream(self._draft.device))
         future = self._worker.submit(self._run, work)
         try:
             yield
@@ -45,7 +49,19 @@ class Overlap:
     def _run(self, work: Callable[[], None]) -> None:
         try:
             use_threads(self._draft_cores)
-            with nullcontext() if self._stream is None else torch.cuda.stream(self._stream):
+            if self._stream is None:
                 work()
+                return
+            try:
+                with torch.cuda.stream(self._stream):
+                    work()
+            finally:
+                self._stream.synchronize()  # the lane's own stream reads and frees what the draft made
         finally:
             self._target.use_cores(cores())
+
+
+@functools.cache
+def _draft_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all races: torch keeps free memory by stream, so a new one would allocate on a lane's clock."""
+    return torch.cuda.Stream(device, priority=DRAFT_PRIORITY)

@@ -1,4 +1,4 @@
-"""The runner in torch: `forward` over a preallocated cache, on any device."""
+"""The runner in torch: the tuned forward over a preallocated cache, on any device."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from decoding.runtime.adapter import Adapter
-from decoding.runtime.devices import use_threads
-from decoding.runtime.forward import attention, attention_bias, forward
-from decoding.runtime.runner import Runner, Step
+from decoding.runtime.devices import synchronize, use_threads
+from decoding.runtime.forward import Pass, attention, attention_bias, avoid_cudnn_attention, float32_product
+from decoding.runtime.runner import SCRATCH_SLOT, Runner, Step
 from decoding.runtime.weights import Weights
 
 
@@ -19,8 +19,39 @@ class Inputs(NamedTuple):
     positions: Tensor  # [n]
     writes: Tensor  # [n]
     is_mask: Tensor  # [n], boolean
-    reads: Tensor  # [entries]
-    visible: Tensor  # [n, entries], boolean
+    reads: Tensor  # [window]
+    visible: Tensor  # [n, window], boolean
+    entries: Tensor  # [1]: how many of `reads` are real; the rest are padding that no token sees
+
+
+class CachedPass(Pass):
+    """A pass whose attention writes and reads the slots of a cache."""
+
+    def __init__(self, weights: Weights, adapter: Adapter | None, cache: Tensor, inputs: Inputs) -> None:
+        super().__init__(weights, inputs.positions, adapter, inputs.is_mask)
+        self.cache, self.inputs = cache, inputs
+        self._bias: Tensor | None = None
+
+    def logits(self, rows: int) -> Tensor:
+        """The last `rows` tokens' logits, in fp32."""
+        hidden = self.hidden(self.inputs.tokens, lambda index, qkv: self.attend(index, self.store(index, qkv)))
+        if rows == 0:
+            return torch.empty(0, self.weights.shape.vocabulary, device=hidden.device)
+        if hidden.dtype == torch.float32:
+            return self.weights.head(hidden[-rows:])
+        return float32_product(hidden[-rows:], self.weights.head.weight)
+
+    def store(self, index: int, qkv: Tensor) -> Tensor:
+        """Write the tokens' keys and values into their slots, and return their queries."""
+        queries, keys, values = self.rotate(index, qkv)
+        self.cache[index].index_copy_(2, self.inputs.writes, torch.stack([keys, values]).transpose(1, 2))
+        return queries
+
+    def attend(self, index: int, queries: Tensor) -> Tensor:
+        if self._bias is None:
+            self._bias = attention_bias(self.inputs.visible, self.weights)
+        keys, values = self.cache[index].index_select(2, self.inputs.reads)
+        return attention(queries, keys, values, self._bias)
 
 
 class TorchRunner(Runner):
@@ -30,19 +61,26 @@ class TorchRunner(Runner):
         self.adapter = adapter and adapter.to(self.device, self.dtype)
         self.mask_token = None if adapter is None else 0  # the adapter's vector takes its place
         self._cache: Tensor | None = None
+        if self.device.type == "cuda":
+            avoid_cudnn_attention()
 
     @property
     def cache(self) -> Tensor:
         """[layer, keys or values, kv_heads, slot, d]. Made on first use: on ZeroGPU, in the worker."""
         if self._cache is None or self._cache.shape[3] < self.arena.capacity:
             shape, old = self.weights.shape, self._cache
-            size = (shape.depth, 2, shape.kv_heads, self.arena.capacity, shape.head_dim)
+            size = (shape.depth, 2, shape.kv_heads, self.cache_slots(), shape.head_dim)
             self._cache = torch.empty(size, device=self.device, dtype=self.dtype)
-            self._cache[:, :, :, :1] = 0  # padding reads the scratch slot, and 0 x NaN is NaN
+            self._cache[:, :, :, SCRATCH_SLOT] = 0  # padding reads it, and 0 x NaN is NaN
             if old is not None and self.arena.leased:
                 self._cache[:, :, :, : old.shape[3]] = old
+            synchronize(self.device)  # another stream may reuse the old cache's memory at once
             self.cache_moved()
         return self._cache
+
+    def cache_slots(self) -> int:
+        """How many slots a new cache gets."""
+        return self.arena.capacity
 
     def cache_moved(self) -> None:
         """The cache is a new tensor: forget whatever points into the old one."""
@@ -56,21 +94,6 @@ class TorchRunner(Runner):
         use_threads(self.cores)
         count = len(step.tokens)
         is_mask = torch.arange(count) >= count - step.masks
-        arrays = step.tokens, step.positions, step.writes, is_mask, step.reads, step.visible
+        arrays = step.tokens, step.positions, step.writes, is_mask, step.reads, step.visible, [len(step.reads)]
         inputs = Inputs(*(torch.as_tensor(array).to(self.device, non_blocking=True) for array in arrays))
-        return self.logits(inputs, rows=step.rows, adapted=step.masks > 0)
-
-    def logits(self, inputs: Inputs, *, rows: int, adapted: bool) -> Tensor:
-        bias = attention_bias(inputs.visible, self.weights)
-
-        def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-            cache = self.cache[layer]
-            cache.index_copy_(2, inputs.writes, torch.stack([keys, values]).transpose(1, 2))
-            seen = cache.index_select(2, inputs.reads)
-            return attention(queries, seen[0], seen[1], bias)
-
-        adapter = self.adapter if adapted else None
-        hidden = forward(self.weights, inputs.tokens, inputs.positions, attend, adapter, inputs.is_mask)
-        if rows == 0:
-            return torch.empty(0, self.vocabulary, device=self.device)
-        return self.weights.head(hidden[-rows:]).float()
+        return CachedPass(self.weights, self.adapter if step.masks else None, self.cache, inputs).logits(step.rows)

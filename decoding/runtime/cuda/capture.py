@@ -1,0 +1,92 @@
+"""Captures work as CUDA graphs, and leaves torch as it was when a capture fails."""
+
+import contextlib
+import gc
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from decoding.runtime.overlap import DRAFT_PRIORITY
+
+Compute = Callable[[], Tensor]
+
+
+class Graphs(Protocol):
+    def capture(self, compute: Compute, *, urgent: bool = False) -> Compute:
+        """A function that repeats the device's part of `compute`, and returns the same tensor each time."""
+
+    def clear(self) -> None:
+        """Destroy all that was captured."""
+
+
+class CudaGraphs:
+    """One model's graphs. A draft and a target replay at once, so each has its own memory pool and capture stream.
+
+    The graphs share the pool and the stream's cuBLAS workspace, so they run one at a time and are destroyed together.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._streams: dict[bool, Any] = {}  # made on first use: on ZeroGPU, in the worker
+        self._pool: Any = None
+        self._graphs: list[Any] = []
+
+    def capture(self, compute: Compute, *, urgent: bool = False) -> Compute:
+        """A graph's kernels keep the priority of the stream that captured them, wherever they are replayed."""
+        if urgent not in self._streams:
+            self._streams[urgent] = torch.cuda.Stream(self._device, priority=DRAFT_PRIORITY if urgent else 0)
+        stream = self._streams[urgent]
+        self._pool = self._pool or torch.cuda.graph_pool_handle()
+        stream.wait_stream(torch.cuda.current_stream(self._device))
+        # `torch.cuda.graph` would empty the allocator's cache, and leave its stream current after a failure.
+        with torch.cuda.device(self._device), torch.cuda.stream(stream), _no_collection():
+            compute()  # libraries set themselves up on first use, which can't be captured
+            stream.synchronize()
+            graph = torch.cuda.CUDAGraph()
+            self._graphs.append(graph)
+            graph.capture_begin(pool=self._pool, capture_error_mode="thread_local")
+            try:
+                output = compute()
+            except BaseException:
+                with contextlib.suppress(RuntimeError):  # the first error names the cause
+                    self._end(graph)
+                raise
+            self._end(graph)
+
+        def replay() -> Tensor:
+            graph.replay()
+            return output
+
+        return replay
+
+    def clear(self) -> None:
+        if self._graphs:
+            torch.cuda.synchronize(self._device)
+        while self._graphs:
+            self._graphs.pop().reset()
+        self._pool = None  # the allocator refuses a pool whose last graph is gone
+
+    def _end(self, graph: Any) -> None:
+        try:
+            graph.capture_end()
+        except RuntimeError:
+            # Some versions of torch stop here with the allocator and the default generator still set for capturing.
+            with contextlib.suppress(RuntimeError):
+                torch._C._cuda_endAllocateToPool(self._device.index, self._pool)
+            generator = torch.cuda.default_generators[self._device.index]
+            generator.graphsafe_set_state(generator.clone_state())
+            raise
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """A collection could destroy some other graph or event, and that voids a capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
