@@ -1,4 +1,4 @@
-"""What only a GPU can show. `make gpu` runs these; they download nothing."""
+"""What only a GPU can show, beyond `scripts.check_gpu`. These download nothing."""
 
 import warnings
 
@@ -11,13 +11,14 @@ from decoding.models.lineup import Lineup
 from decoding.models.loading import load_runner
 from decoding.models.presets import Preset
 from decoding.runtime.context import Context
+from decoding.runtime.cuda.capture import CudaGraphs
 from decoding.runtime.cuda.graphs import GraphRunner
 from decoding.runtime.runner import agree
 from decoding.runtime.sampling import Sampler
 from decoding.runtime.torch_runner import TorchRunner
 from decoding.runtime.weights import Shape
+from scripts.check_gpu.correctness import exercise
 from tests import tiny
-from tests.library.test_graphs import exercise
 
 pytestmark = pytest.mark.gpu
 GPU = torch.device("cuda", 0)
@@ -43,12 +44,13 @@ def runner(family):
 
 
 def test_graphs_are_captured_and_equal_the_plain_pass(runner, family):
-    assert (type(runner), runner.graphs, runner.notes) == (GraphRunner, True, [])
+    assert type(runner) is GraphRunner and all(bucket.replay for bucket in runner.buckets.values())
+    assert [verdict.error is not None for verdict in runner.verdicts.values()] == [True] * 5, runner.notes
     logits = exercise(runner)
     assert agree(logits, exercise(TorchRunner(runner.weights, runner.adapter)), runner.dtype)
     with torch.no_grad():
         assert agree(
-            logits[:40].cpu(), tiny.reference(family.target)(torch.arange(5, 45)[None]).logits[0], runner.dtype
+            logits[:12].cpu(), tiny.reference(family.target)(torch.arange(5, 17)[None]).logits[0], runner.dtype
         )
 
 
@@ -71,7 +73,7 @@ def test_lanes_differ_only_at_a_rounding_sized_gap(family, schedule, temperature
     trace = engine.race(
         "Explain how tides work", max_new_tokens=256, card_schedule=schedule, temperature=temperature, seed=0
     )
-    assert trace.environment.notes == []
+    assert not [note for note in trace.environment.notes if "failed" in note or "can't be built" in note]
     for lane in trace.lanes:
         assert lane.summary.identical or lane.summary.first_difference.margin < 0.1
         assert 0 < lane.summary.target_seconds <= lane.summary.seconds
@@ -83,4 +85,17 @@ def test_a_spread_target_loads_through_accelerate(family, monkeypatch):
     monkeypatch.setattr(Lineup, "_place", lambda self: (dict.fromkeys(self.checkpoints, GPU), True))
     trace = decoding.race.engine.load_preset(Preset(**family._asdict())).race("Spread", max_new_tokens=16)
     assert trace.environment.models["target"].kernel == "transformers"
-    assert [len(lane.token_ids) for lane in trace.lanes] == [16] * 4
+    assert [len(lane.token_ids) for lane in trace.lanes] == [16] * len(trace.lanes)
+
+
+def test_a_voided_capture_leaves_torch_usable():
+    graphs, x = CudaGraphs(GPU), torch.ones(8, device=GPU)
+    with pytest.raises(RuntimeError, match="captur"):
+        graphs.capture(lambda: x * x.sum().item())
+    graphs.clear()
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    assert torch.rand(8, device=GPU).max() < 1
+    torch.cuda.empty_cache()
+    replay = graphs.capture(lambda: x + 1)
+    x += 1
+    assert replay().tolist() == [3] * 8

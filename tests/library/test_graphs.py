@@ -1,5 +1,9 @@
 """The fixed-shape path that CUDA graphs replay, on the CPU and the meta device."""
 
+import contextlib
+import gc
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -8,11 +12,16 @@ from decoding.models.checkpoint import Checkpoint
 from decoding.models.loading import load_weights
 from decoding.runtime.context import Context
 from decoding.runtime.cpu.kernels import Linear
+from decoding.runtime.cuda.capture import CudaGraphs
 from decoding.runtime.cuda.graphs import GraphRunner
 from decoding.runtime.devices import CPU
+from decoding.runtime.general import GeneralRunner
+from decoding.runtime.overlap import DRAFT_PRIORITY
 from decoding.runtime.runner import Step
 from decoding.runtime.torch_runner import TorchRunner
-from scripts import measure_gpu
+from decoding.runtime.weights import Weights
+from scripts.check_gpu.correctness import exercise
+from scripts.check_gpu.stand_ins import RecordedGraphs
 from tests import doubles, tiny
 
 
@@ -21,77 +30,155 @@ def checkpoint(tmp_path_factory):
     return Checkpoint.open(tiny.save(tiny.random_model("qwen3", head_dim=8), tmp_path_factory.mktemp("qwen3")))
 
 
-def make(kind, checkpoint, device=CPU):
+def make(kind, checkpoint, device=CPU, **options):
     weights = load_weights(checkpoint, device, kernel=Linear)
-    return kind(weights, tiny.random_adapter(weights.shape))
+    return kind(weights, tiny.random_adapter(weights.shape), **options)
 
 
-def exercise(runner):
-    with Context(runner) as context:
-        logits = [context.run(range(5, 45)), context.run([7]), context.run([8, 9, 10], rows=1)]
-        logits.append(context.run([1, 2, 3, 4, 5], parents=[43, 43, 44, 45, 45]))
-        context.keep(44, [45, 48])
-        logits += [context.run([6, 7], masks=size, rows=size + 1) for size in (1, 6, 7)]
-        context.run([3] * 500, rows=0)
-        return torch.cat([*logits, context.run([4, 5])])
+class CountedGraphs(RecordedGraphs):
+    def __init__(self):
+        super().__init__()
+        self.urgencies = []
+
+    def capture(self, compute, *, urgent=False):
+        self.urgencies.append(urgent)
+        return super().capture(compute)
 
 
-def test_padded_steps_give_the_plain_steps_logits(checkpoint):
-    padded = make(GraphRunner, checkpoint)
+def test_each_step_replays_its_smallest_graph_and_gives_the_plain_logits(checkpoint):
+    padded = make(GraphRunner, checkpoint, graphs=RecordedGraphs())
     padded.cache[:, :, :, 1:] = torch.nan  # nothing may read a slot that it wasn't given
-    list(padded.prepare(64, 100)), list(padded.prepare(8, 600))
+    list(padded.prepare(16, 400))
     replayed = set()
     for key, bucket in padded.buckets.items():
         bucket.replay = lambda key=key, replay=bucket.replay: replayed.add(key) or replay()
     torch.testing.assert_close(exercise(padded), exercise(make(TorchRunner, checkpoint)), atol=1e-4, rtol=0)
-    assert replayed == {
-        (512, 64, False),
-        (512, 1, False),
-        (512, 8, False),
-        (512, 8, True),
-        (512, 16, True),
-        (1024, 8, False),
-    }
+    early = {(16, 256, False), (1, 256, False), (8, 256, False), (8, 256, True), (16, 256, True)}
+    assert replayed == early | {(8, 512, False)}
+    assert (padded.eager_passes, padded.arena.leased) == (1, 0)  # the long prompt
 
 
 @pytest.mark.parametrize("masks", [0, 2])
 def test_a_step_reads_no_tensor_value_on_the_host(checkpoint, masks):
     runner = make(GraphRunner, checkpoint, torch.device("meta"))
-    runner.graphs = False  # checking a graph does read values
     list(runner.prepare(8, 100))
     order = np.arange(3)
     logits = runner.run(Step(order, order, order + 1, order, order[:, None] >= order, masks, 3))
     assert (logits.device.type, logits.shape) == ("meta", (3, tiny.VOCABULARY))
 
 
-def fails(compute):
-    raise RuntimeError("operation not permitted when stream is capturing")
+def test_graphs_are_captured_again_only_when_the_cache_doubles(checkpoint):
+    graphs = CountedGraphs()
+    runner, plain = make(GraphRunner, checkpoint, graphs=graphs), make(TorchRunner, checkpoint)
+    assert (runner._cache, runner.buckets) == (None, {})  # a ZeroGPU parent has made nothing
+    for slots in (100, 1500, 4000):
+        runner.reserve(slots)
+        list(runner.prepare(8, 100))
+    assert len(graphs.urgencies) == len(runner.buckets) == 3
+
+    with Context(runner) as context, Context(plain) as expected:
+
+        def same(*tokens):
+            torch.testing.assert_close(context.run(tokens), expected.run(tokens), atol=1e-4, rtol=0)
+
+        same(5, 6, 7)
+        runner.arena.reserve(5000)  # as another race would, between two rounds of this one
+        same(8, 9)
+        assert (runner.cache.shape[3], runner.eager_passes) == (8192, 1)
+        list(runner.prepare(1, 1))  # restores the larger graphs too
+        same(10, 11)
+    assert (len(graphs.urgencies), runner.eager_passes) == (6, 1)
 
 
-def goes_stale(compute):
-    logits = compute()
-    return lambda: logits
+def test_only_the_drafts_graphs_are_urgent(engine, checkpoint):
+    runners = {role: make(GraphRunner, checkpoint, graphs=CountedGraphs()) for role in ("target", "draft")}
+    type(engine)(engine.lineup, runners)
+    for runner in runners.values():
+        list(runner.prepare(1, 1))
+    assert [runner.graphs.urgencies for runner in runners.values()] == [[False], [True]]
 
 
-@pytest.mark.parametrize(("capture", "cause"), [(fails, "not permitted"), (goes_stale, "differ from the eager")])
-def test_a_bad_graph_falls_back_to_eager_and_says_so(engine, checkpoint, capture, cause):
-    runner = make(GraphRunner, checkpoint)
-    runner.capture = capture
+class FailingLater(RecordedGraphs):
+    def capture(self, compute, *, urgent=False):
+        if self._graphs:
+            raise RuntimeError("operation not permitted when stream is capturing")
+        return super().capture(compute)
+
+
+class Stale(RecordedGraphs):
+    def capture(self, compute, *, urgent=False):
+        logits = compute()
+        return lambda: logits
+
+
+@pytest.mark.parametrize(("graphs", "cause"), [(FailingLater, "not permitted"), (Stale, "differ from the eager")])
+def test_a_bad_graph_falls_back_to_eager_and_says_so(engine, checkpoint, graphs, cause):
+    runner = make(GraphRunner, checkpoint, graphs=graphs())
     fallen = type(engine)(engine.lineup, engine.runners | {"target": runner})
     trace = fallen.race("graphs", max_new_tokens=12)
     assert [cause in note and "run eagerly" in note for note in trace.environment.notes] == [True]
     assert trace.lanes[0].token_ids == tiny.generate(tiny.reference(checkpoint.folder), trace.prompt_ids, 12)
 
 
-def test_a_race_on_padded_steps(checkpoint):
-    target, draft = make(GraphRunner, checkpoint), make(GraphRunner, checkpoint)
-    list(target.prepare(8, 100)), list(draft.prepare(16, 100))
+def test_a_race_on_graphs(checkpoint):
+    target, draft = (make(GraphRunner, checkpoint, graphs=RecordedGraphs()) for _ in range(2))
+    list(target.prepare(32, 100)), list(draft.prepare(64, 200))
     expected = tiny.generate(tiny.reference(checkpoint.folder), doubles.PROMPT, 30, eos_token_id=tiny.END)
-    assert [lane.token_ids for lane in doubles.race(target, draft, max_new_tokens=30).lanes] == [expected] * 4
+    lanes = ["baseline", "speculative", "pard", "card", "hybrid", "hybrid:masks=3"]
+    trace = doubles.race(target, draft, lanes=lanes, machine=doubles.GPU_LIKE, max_new_tokens=30)
+    assert [lane.token_ids for lane in trace.lanes] == [expected] * len(lanes)
+    assert target.eager_passes == draft.eager_passes == 0
 
 
-def test_the_gpu_measurement_runs(capsys):
-    sizes = {"vocab_size": 300, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "head_dim": 8}
-    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2}
-    measure_gpu.measure(measure_gpu.random_runner(sizes, CPU), measure_gpu.random_runner(sizes, CPU))
-    assert "of its drafting overlaps" in capsys.readouterr().out
+@pytest.mark.parametrize("general", [False, True])
+def test_a_16_bit_model_gives_unrounded_logits(general):
+    model = tiny.random_model().bfloat16()
+    weights = Weights(model.config, model.state_dict(), kernel=Linear, device=CPU, dtype=torch.bfloat16)
+    with torch.no_grad():
+        rounded = model(torch.tensor([[5, 6, 7]])).logits[0].float()
+    with Context(GeneralRunner(model) if general else GraphRunner(weights)) as context:
+        logits = context.run([5, 6, 7])
+    assert (logits - rounded).norm() < 0.05 * rounded.norm()
+    assert (logits != logits.bfloat16().float()).float().mean() > 0.9
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """torch.cuda as a mock that keeps the order of its calls, and which streams are current."""
+    fake = mock.MagicMock(current=[])
+    fake.graph_pool_handle.side_effect = [(0, 1), (0, 2)]
+
+    @contextlib.contextmanager
+    def stream(chosen):
+        fake.current.append(chosen)
+        try:
+            yield
+        finally:
+            fake.current.pop()
+
+    fake.stream = stream
+    monkeypatch.setattr(torch, "cuda", fake)
+    monkeypatch.setattr(torch._C, "_cuda_endAllocateToPool", fake.end_pool, raising=False)
+    return fake
+
+
+def test_a_capture_runs_on_the_drafts_priority_with_the_collector_off(cuda):
+    graphs, seen = CudaGraphs(torch.device("cuda", 0)), []
+    replay = graphs.capture(lambda: seen.append((gc.isenabled(), len(cuda.current))) or len(seen), urgent=True)
+    assert seen == [(False, 1)] * 2 and gc.isenabled() and not cuda.current
+    assert cuda.Stream.call_args.kwargs == {"priority": DRAFT_PRIORITY}
+    assert (replay(), cuda.CUDAGraph().replay.call_count) == (2, 1)
+
+
+def test_a_voided_capture_is_cleaned_up_and_its_pool_never_used_again(cuda):
+    graphs, graph = CudaGraphs(torch.device("cuda", 0)), cuda.CUDAGraph()
+    graph.capture_end.side_effect = [RuntimeError("failed due to a previous error"), None]
+    with pytest.raises(RuntimeError, match="the cause"):
+        graphs.capture(mock.Mock(side_effect=[None, RuntimeError("the cause")]))
+    assert gc.isenabled() and not cuda.current
+    cuda.end_pool.assert_called_once_with(0, (0, 1))
+    cuda.default_generators[0].graphsafe_set_state.assert_called_once()
+    graphs.clear()
+    graphs.capture(lambda: None)
+    assert graph.reset.call_count == 1
+    assert [call.kwargs["pool"] for call in graph.capture_begin.call_args_list] == [(0, 1), (0, 2)]

@@ -1,0 +1,80 @@
+"""The models under test, made on first use, so that any step can run alone."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from decoding.models.lineup import Lineup
+from decoding.models.presets import Preset
+from decoding.race.engine import Engine
+from decoding.runtime import devices
+from decoding.runtime.cpu.kernels import Linear
+from decoding.runtime.cuda.graphs import GraphRunner
+from decoding.runtime.weights import Weights
+from scripts.check_gpu import models
+from scripts.check_gpu.stand_ins import InterpretedKernel, RecordedGraphs
+
+_RANK = 32
+
+
+class Rig:
+    """A target, a draft and a PARD draft, as in the preset `qwen3-8b`. Given a second GPU, the drafts take it."""
+
+    def __init__(self, folder: Path, *, rehearsal: bool) -> None:
+        self.rehearsal, self._folder = rehearsal, folder
+        target, draft = (models.TINY_TARGET, models.TINY_DRAFT) if rehearsal else (models.QWEN3_8B, models.QWEN3_06B)
+        self._configs = {
+            "target": models.make_config(target),
+            "draft": models.make_config(draft),
+            "pard": models.make_config(draft, pard_token=1, spd_type="pard"),
+        }
+        places = [devices.CPU] if rehearsal else devices.gpus()
+        self.devices = {"target": places[0], "draft": places[-1], "pard": places[-1]}
+        self.dtype = devices.compute_dtype(places[0])
+        self.new_tokens = 24 if rehearsal else 192
+        # A repeated phrase gives lookup something to match.
+        self.prompt = " ".join(f"w{2 + index % 29}" for index in range(40 if rehearsal else 160))
+
+    @cached_property
+    def weights(self) -> dict[str, Weights]:
+        weights, width = {}, self._configs["draft"].hidden_size
+        for seed, (role, config) in enumerate(self._configs.items()):
+            device = self.devices[role]
+            tensors = models.RandomTensors(config, width, device, self.dtype, seed)
+            weights[role] = Weights(config, tensors, kernel=Linear, device=device, dtype=self.dtype)
+        return weights
+
+    @cached_property
+    def lineup(self) -> Lineup:
+        folders: dict[str, Any] = {
+            role: models.write_folder(self._folder / role, config) for role, config in self._configs.items()
+        }
+        return Lineup.open(Preset(**folders, settings={"max_new_tokens": self.new_tokens}))
+
+    @cached_property
+    def engine(self) -> Engine:
+        return self.new_engine()
+
+    @cached_property
+    def subjects(self) -> dict[str, GraphRunner]:
+        """The pair's runners, and the draft's with a mask-only adapter."""
+        raced = {role: runner for role, runner in self.engine.runners.items() if isinstance(runner, GraphRunner)}
+        return {"target": raced["target"], "draft": raced["draft"], "adapted": self.new_runner("draft", adapted=True)}
+
+    def new_engine(self) -> Engine:
+        return Engine(self.lineup, {role: self.new_runner(role) for role in self._configs})
+
+    def new_runner(self, role: str, *, adapted: bool = False) -> GraphRunner:
+        weights = self.weights[role]
+        adapter = models.random_adapter(weights.shape, _RANK) if adapted else None
+        stand_ins: dict[str, Any] = {"graphs": RecordedGraphs(), "build": InterpretedKernel} if self.rehearsal else {}
+        runner = GraphRunner(weights, adapter, **stand_ins)
+        if role == "pard":
+            runner.mask_token = self._configs[role].pard_token
+        return runner
+
+    @property
+    def gpus(self) -> set[torch.device]:
+        return {device for device in self.devices.values() if device.type == "cuda"}

@@ -1,0 +1,98 @@
+"""The kernels compiled for real GPUs, and launched through a stand-in for the CUDA driver."""
+
+import ctypes
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from decoding.runtime.cpu.kernels import Linear
+from decoding.runtime.cuda import launcher
+from decoding.runtime.cuda.fused import stage_specs
+from decoding.runtime.weights import Weights
+from scripts.check_gpu import models
+
+triton = pytest.importorskip("triton")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TRITON_CACHE_DIR", str(folder := tmp_path_factory.mktemp("triton")))
+        yield folder
+
+
+def specs(dtype):
+    """Every kernel once, in Qwen3-8B's shapes."""
+    config, meta = models.make_config(models.QWEN3_8B | {"num_hidden_layers": 1}), torch.device("meta")
+    with meta:
+        tensors = models.Qwen3ForCausalLM(config).state_dict()
+    weights = Weights(config, tensors, kernel=Linear, device=meta, dtype=dtype)
+    stages = stage_specs(weights, models.random_adapter(weights.shape, 32))
+    return {spec.name: spec for parts in stages.values() for spec in parts.values()}
+
+
+def parameter_bytes(cache, name, capability):
+    (ptx,) = [text for path in cache.glob(f"*/{name}.ptx") if f"sm_{capability}" in (text := path.read_text())]
+    return [int(bits) // 8 for bits in re.findall(rf"\.param \.[usb](\d+) [^,)]*{name}_param_", ptx)]
+
+
+# A T4, an H100 and ZeroGPU's RTX Pro 6000, with the shared memory that a block may have on each.
+@pytest.mark.parametrize(
+    ("capability", "dtype", "shared_kb"),
+    [(75, torch.float16, 64), (90, torch.bfloat16, 227), (120, torch.bfloat16, 99)],
+)
+def test_every_kernel_compiles(cache, capability, dtype, shared_kb):
+    wanted = specs(dtype)
+    assert len(wanted) == 6
+    for name, spec in wanted.items():
+        kernel = launcher.CompiledKernel(spec, divmod(capability, 10))
+        assert kernel.binary.startswith(b"\x7fELF") and kernel.shared_bytes <= shared_kb * 1024
+        ours = [4 if kind is int else 8 for kind in spec.arguments]
+        assert parameter_bytes(cache, name, capability) == ours + [8] * (kernel.parameters - len(ours))
+
+
+@pytest.fixture
+def driver(monkeypatch, tmp_path):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    headers = Path(triton.__file__).parent / "backends" / "nvidia" / "include"
+    source, library = Path(__file__).with_name("fake_cuda.c"), tmp_path / "fake_cuda.so"
+    subprocess.run(["cc", "-shared", "-fPIC", f"-I{headers}", source, "-o", library], check=True)
+    fake = ctypes.CDLL(str(library))
+    monkeypatch.setattr(launcher, "_driver", lambda: fake)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=0x7F0000000040))
+    yield fake
+    launcher._primary_context.cache_clear()
+
+
+def test_a_launch_reaches_the_driver_whole_and_starts_no_process(cache, driver, monkeypatch):
+    spec = specs(torch.bfloat16)["attend_split"]
+    kernel = launcher.CompiledKernel(spec, (9, 0))
+    kernel.shared_bytes = 60_000  # above the default limit, which a launch must then raise
+    widths = parameter_bytes(cache, spec.name, 90)
+    (ctypes.c_int * 16).in_dll(driver, "widths")[: len(widths)] = widths
+    tensors = [torch.zeros(4, dtype=kind) for kind in spec.arguments[:7]]
+    monkeypatch.delattr(subprocess, "Popen")
+    for _ in range(2):
+        kernel((3, 4, 5), *tensors, 13, 1024, 4096)
+
+    def number(name):
+        return ctypes.c_int.in_dll(driver, name).value
+
+    assert list((ctypes.c_uint64 * 8).in_dll(driver, "launch")) == [3, 4, 5, 128, 1, 1, 60_000, 0x7F0000000040]
+    passed = [*(tensor.data_ptr() for tensor in tensors), 13, 1024, 4096]
+    assert list((ctypes.c_uint64 * 16).in_dll(driver, "parameters")) == passed + [0] * 6
+    assert (ctypes.c_char * 64).in_dll(driver, "symbol").value == b"attend_split"
+    assert (number("loads"), number("allowed_shared")) == (1, 60_000)
+
+    with pytest.raises(RuntimeError, match="cuLaunchKernel: invalid argument"):
+        kernel((0, 1, 1), *tensors, 13, 1024, 4096)
+    assert number("depth") == 0
+    for wrong in (tensors[0].float(), tensors[0][1:], tensors[0][::2], 7):
+        with pytest.raises(RuntimeError, match="argument 0 of attend_split"):
+            kernel((3, 4, 5), wrong, *tensors[1:], 13, 1024, 4096)
