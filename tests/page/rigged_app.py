@@ -26,7 +26,7 @@ elif os.environ.get("SPACES_ZERO_GPU"):
     import torch
 
     if not torch.version.cuda:  # `spaces` reads these as it patches torch, and a CPU build lacks them
-        torch.version.cuda, torch._C._cuda_init = "13.0", None
+        torch.version.cuda, torch._C._cuda_init, torch.cuda._is_in_bad_fork = "13.0", None, bool
     import spaces  # noqa: F401
 
 import torch  # noqa: E402
