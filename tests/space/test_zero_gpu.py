@@ -7,6 +7,7 @@ from safetensors.torch import load_file
 from app.space.limits import SPACE_NEW_TOKENS, SPACE_PROMPT_TOKENS
 from app.space.zero_gpu import Reservations
 from decoding import Settings
+from decoding.limits import MAX_POSITIONS
 from decoding.methods.machine import Machine
 from tests.page.server import PATIENCE, TINY_SETTINGS, Call, http, race, token_ids, until
 
@@ -110,12 +111,13 @@ def test_under_the_real_patching_of_torch_the_weights_are_packed_and_no_more(zer
         assert status["state"] == "ready", status
         assert {(model["device"], model["dtype"]) for model in status["details"].values()} == {("cuda:0", "bfloat16")}
 
-        # Packing gives each tensor whole pages of its own, so a stale copy or a cache would show in the size.
+        # Every cold start copies this file: each weight once, in whole pages, with the rotary tables and no cache.
         (pack,) = (space.home / "packed").iterdir()
         packed = pack.read_bytes()
         weights = [tensor for folder in family for tensor in load_file(f"{folder}/model.safetensors").values()]
-        assert all(tensor.view(torch.uint8).numpy().tobytes() in packed for tensor in weights if tensor.ndim == 2)
-        assert len(packed) < sum(tensor.nbytes + 4096 for tensor in weights) + 0
+        assert {packed.count(tensor.view(torch.uint8).numpy().tobytes()) for tensor in weights} == {1}
+        rotary = len(family) * 2 * MAX_POSITIONS * 8 * torch.bfloat16.itemsize  # cosines and sines, for heads of 8
+        assert len(packed) < sum(tensor.nbytes + 4096 for tensor in weights) + rotary
 
         before = len(scheduler.queries("/allow"))
         assert "ZeroGPU worker error" in race(space, "Hi")  # the worker gets as far as asking for CUDA
