@@ -1,64 +1,74 @@
-"""Remake docs/race.png, the README's picture: a recording in the player, stopped in the middle of a round.
+"""Remake the docs' pictures from the real page: race.png, its first screen in mid-round, and lesson.png beside it.
 
 python -m scripts.screenshot [TRACE.json] [--at SECONDS] [--dark] [--out PICTURE.png]
 """
 
 import argparse
 import shutil
-import tempfile
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
-from app.export import standalone_html
+from app.server.loader import Choice, Loader
+from app.tabs.examples import examples
+from app.tabs.frontend import head
+from app.tabs.page import build_page
+from app.tabs.theme import THEME
 from decoding.files import ASSETS
 from decoding.trace.format import Trace
 
-_MARGIN = 8  # pixels around the player; the next row of panels begins 10 below
-
 
 def busy_moment(trace: Trace) -> float:
-    """Late in the fastest lane's run, when the most drafted tokens are being checked."""
+    """Midway through the fastest lane's run, when the featured lanes are checking the most guesses."""
     end = min((lane.rounds[-1].end for lane in trace.lanes if lane.rounds), default=0)
-    passes = [span for lane in trace.lanes for round_ in lane.rounds for span in round_.spans if span.model == "target"]
-    times = [end * percent / 100 for percent in range(70, 90)]
+    rounds = [round_ for lane in trace.lanes if lane.featured for round_ in lane.rounds]
+    passes = [span for round_ in rounds for span in round_.spans if span.model == "target"]
+    times = [end * percent / 100 for percent in range(55, 80)]
     return max(times, key=lambda time: sum(span.tokens for span in passes if span.start < time < span.end))
 
 
+def show_race(page: Page, url: str, path: Path, seconds: float | None) -> None:
+    trace = Trace.load(path)
+    page.route("**/recordings/*", lambda route: route.fulfill(path=path), times=1)
+    page.goto(url)
+    page.add_style_tag(content=".model-state { visibility: hidden }")  # no model is loaded for a picture
+    page.fill("#prompt", trace.prompt)
+    page.locator("#prompt").blur()
+    page.wait_for_selector("#player .js-line", state="attached")
+    end = max(lane.rounds[-1].end for lane in trace.lanes if lane.rounds)
+    page.locator("#player .scrubber").evaluate(
+        "(bar, share) => { bar.value = share * bar.max; bar.dispatchEvent(new Event('input')); }",
+        (busy_moment(trace) if seconds is None else seconds) / end,
+    )
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Remake the README's picture from a recording.")
-    parser.add_argument("trace", nargs="?", type=Path, default=ASSETS / "recordings" / "code.json")
+    parser = argparse.ArgumentParser(description="Remake the docs' pictures of the page.")
+    parser.add_argument("trace", nargs="?", type=Path, default=examples()[0].recording)
     parser.add_argument("--at", type=float, help="the playhead, in seconds")
     parser.add_argument("--dark", action="store_true")
     parser.add_argument("--out", type=Path, default=ASSETS.parent / "docs" / "race.png")
     options = parser.parse_args()
-    trace = Trace.load(options.trace)
+    lesson = options.out.with_name("lesson.png")
 
-    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        html = Path(folder) / "race.html"
-        html.write_text(standalone_html(trace), encoding="utf-8")
+    demo = build_page(Loader(Choice()))
+    _, url, _ = demo.launch(theme=THEME, head=head(), ssr_mode=False, quiet=True, prevent_thread_lock=True)
+    with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(
-            viewport={"width": 1440, "height": 1000},
+            viewport={"width": 1366, "height": 768},
             device_scale_factor=1.5,
             color_scheme="dark" if options.dark else "light",
+            reduced_motion="reduce",
         )
-        page.goto(html.as_uri())
-        page.wait_for_selector(".throughput-plot .js-line", state="attached")
-        page.evaluate("(time) => player.seek(time)", busy_moment(trace) if options.at is None else options.at)
-        first, last = (page.locator(part).bounding_box() for part in (".source", ".control-lanes"))
-        assert first and last
-        page.screenshot(
-            path=options.out,
-            clip={
-                "x": first["x"] - _MARGIN,
-                "y": first["y"] - _MARGIN,
-                "width": first["width"] + 2 * _MARGIN,
-                "height": last["y"] + last["height"] - first["y"] + 2 * _MARGIN,
-            },
-        )
+        show_race(page, url, options.trace, options.at)
+        page.screenshot(path=options.out)
+        page.goto(f"{url}?lesson=5")
+        page.wait_for_selector(".lesson[data-state=told]")
+        page.screenshot(path=lesson)
         browser.close()
-    print(f"Wrote {options.out}")
+    demo.close(verbose=False)
+    print(f"Wrote {options.out} and {lesson}")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from app.tabs.frontend import url
 from decoding.files import ASSETS
 
 
@@ -23,3 +24,18 @@ class Example:
 
 def examples() -> list[Example]:
     return [Example(**entry) for entry in json.loads((ASSETS / "examples.json").read_bytes())]
+
+
+def listed_examples() -> list[dict[str, Any]]:
+    """The examples that have a recording, as the page's scripts take them."""
+    return [
+        {
+            "name": example.name,
+            "title": example.title,
+            "prompt": example.prompt,
+            "settings": example.settings if example.offers_settings else None,
+            "url": url(example.recording),
+        }
+        for example in examples()
+        if example.recording.exists()
+    ]

@@ -24,7 +24,7 @@ def url(path: Path) -> str:
 
 
 def head() -> str:
-    sheets = (ASSETS / "player" / "player.css", PAGE / "page.css")
+    sheets = (ASSETS / "player" / "player.css", *sorted(PAGE.glob("*.css")), ASSETS / "lesson" / "lesson.css")
     return "".join(f'<link rel="stylesheet" href="{url(sheet)}">' for sheet in sheets)
 
 

@@ -9,6 +9,7 @@ from app.server.racer import HARDWARE, Racer
 from app.space import hosting
 from app.space.limits import MAX_QUEUE
 from app.tabs.compare import compare_tab
+from app.tabs.examples import listed_examples
 from app.tabs.frontend import PLOTLY, widget
 from app.tabs.models import models_tab
 from app.tabs.race import race_tab
@@ -26,6 +27,7 @@ def build_page(loader: Loader) -> gr.Blocks:
     demo = gr.Blocks(title="Draftrace", fill_width=True, analytics_enabled=False)
     with demo:
         widget("masthead", server_functions=[status])
+        widget("classroom", examples=listed_examples())
         if hosting.is_public():
             race_tab(racer)
         else:
@@ -37,5 +39,6 @@ def build_page(loader: Loader) -> gr.Blocks:
                 with gr.Tab("Models") as tab:
                     models_tab(loader, tab)
         gr.api(racer.race, api_name="race", concurrency_id=HARDWARE)  # type: ignore[attr-defined]
-    demo.queue(api_open=False, max_size=MAX_QUEUE, default_concurrency_limit=1)
+    # By default Gradio tells those who wait their place only when a race starts, not when someone leaves.
+    demo.queue(status_update_rate=1, api_open=False, max_size=MAX_QUEUE, default_concurrency_limit=1)
     return demo

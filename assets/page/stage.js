@@ -1,101 +1,143 @@
-// Feeds the player: recordings, and the visitor's own race as it arrives.
+// What the player shows: a recording, the visitor's own race, or a link's race that is yet to be run.
 
 import { createPlayer } from "../player/player.js";
-import { h, notice } from "./dom.js";
-import { createFeed } from "./feed.js";
-import { onStatus, refresh } from "./status.js";
+import { button, h, notice } from "./dom.js";
+import { isEmbedded } from "./link.js";
+import { keepRace, keptRace, remember } from "./memory.js";
+import { onFeed, stop } from "./race.js";
+import { onView } from "./views.js";
 
-export const activity = h("p", { class: "activity", role: "status" });
+/** @import { Example, Widget } from "./catalogue.js" */
+/** @import { Player } from "../player/player.js" */
+/** @import { Request } from "./race.js" */
+
 export const banner = notice();
-
-let player, trigger, announce;
-const mounted = new Promise((resolve) => (announce = resolve));
-let phase = "idle"; // then "queued", "started", and "racing" once the player has the new trace
+const host = h("div", { id: "player" });
+const invitation = h("section", { class: "invitation", hidden: true });
+/** @type {Player} */
+let player;
 let opening = 0; // counts what was asked of the player, so that a slow download can't replace a later choice
+/** @type {Request} */
+let racing;
+/** @type {{typed?: string, shown?: string}} */
+const prompts = {};
+let isLive = false; // whether the player holds the race that is running
 
-export function mount({ element, props, watch, ...gradio }) {
-  const host = h("div", { id: "player" });
-  element.append(banner.element, host);
-  player = createPlayer(host, { plotlyUrl: new URL(props.plotly, document.baseURI).href });
-  trigger = gradio.trigger;
-  const read = createFeed();
-  watch("value", () => read(props.value).forEach(receive));
-  onStatus((status) => status.state === "failed" && banner.show(`${status.text} Run tries again.`));
-  play(props.first, "Recording");
-  announce();
+/** @type {{example: Example | null, own: {request: Request, trace: any} | null}} */
+export const shown = { example: null, own: null };
+
+let announceMounted = () => {};
+/** Gradio mounts its widgets in no fixed order. */
+export const mounted = new Promise((resolve) => (announceMounted = () => resolve(null)));
+
+/** @param {Widget<{value: string, plotly: string}>} widget */
+export function mount({ element, props, watch }) {
+  element.append(banner.element, invitation, host);
+  const plotlyUrl = new URL(props.plotly, document.baseURI).href;
+  player = createPlayer(host, { plotlyUrl, mode: isEmbedded ? "embed" : "full" });
+  watch("value", () => onFeed(props.value));
+  onView(({ isPresenting }) => player.configure({ presenting: isPresenting }));
+  host.addEventListener("draftrace:open", (event) => {
+    prompts.shown = player.trace()?.prompt;
+    noteTyped(prompts.typed);
+    if (!(/** @type {CustomEvent} */ (event).detail.byUser)) return;
+    takeStage(null);
+    stop();
+  });
+  announceMounted();
 }
 
-/** Play a stored trace, in place of any race. */
-export async function play(url, label) {
+/**
+ * The player needn't repeat the prompt while the box above it holds the same one.
+ * @param {string | undefined} prompt the box's
+ */
+export function noteTyped(prompt) {
+  prompts.typed = prompt;
+  host.classList.toggle("as-typed", prompt === prompts.shown && !isEmbedded);
+}
+
+/**
+ * Play a stored trace, in place of any race.
+ * @param {string} url
+ * @param {string} label
+ * @param {Example | null} [example]
+ */
+export async function play(url, label, example = null) {
   stop();
   const turn = ++opening;
   try {
     const response = await fetch(url);
     if (!response.ok) throw new Error(`the server answered ${response.status}`);
     const text = await response.text();
-    if (turn === opening) player.open(text, { label });
+    if (turn !== opening) return;
+    takeStage(example?.name ?? null, example);
+    player.open(text, { label });
   } catch (error) {
-    banner.show(`Can't open that race: ${error.message}.`);
+    banner.show(`Can't open that race: ${error instanceof Error ? error.message : error}.`);
   }
 }
 
-export const isBusy = () => phase !== "idle";
+/** @param {Example} example */
+export const playExample = (example) => play(example.url, "Recording", example);
 
-/** Called with a race's inputs as it joins the queue. */
-export async function join(...inputs) {
-  await mounted;
-  if (!isBusy()) {
-    banner.show("");
-    enter("queued", "Joining the queue");
-    trigger("play");
-  }
-  return inputs;
+/** Find this tab's last race, from before a reload. */
+export async function recoverOwn() {
+  const kept = await keptRace();
+  shown.own ??= kept;
 }
 
-/** Gradio tells a visitor's place only to its status tracker, as "queue: 2/5". */
-export function followQueue(tracker) {
-  const observer = new MutationObserver(() => {
-    const [, place, size] = tracker.textContent.match(/queue: (\d+)\/(\d+)/) ?? [];
-    if (phase === "queued" && place) enter(phase, `Number ${place} of ${size} in the queue`);
-  });
-  observer.observe(tracker, { subtree: true, childList: true, characterData: true });
+/** @param {{atEnd: boolean}} options */
+export function playOwn(options) {
+  stop();
+  takeStage("own");
+  player.open(shown.own?.trace, { label: "Your race", ...options });
 }
 
-export function stop() {
-  if (isBusy()) end("Stopped");
+/**
+ * A link holds a prompt and no race. Show that, where an unrelated recording would mislead.
+ * @param {() => void} run
+ * @returns {(prompt: string, lanes: string[]) => void} fills in what would race
+ */
+export function invite(run) {
+  const [quote, names] = [h("blockquote"), h("p")];
+  const start = button("Start this race", run, { class: "page-button primary" });
+  invitation.replaceChildren(h("h2", {}, "Ready to race"), quote, names, start);
+  takeStage("invitation");
+  return (prompt, lanes) => {
+    quote.textContent = prompt;
+    names.textContent = lanes.join(" · ");
+  };
 }
 
-/** Gradio refused the race or lost the server, and has said why in a toast. */
-export function fail() {
-  if (isBusy()) end("The race didn't finish");
-}
+/** The stage's part in a live race. */
+export const live = {
+  /** @type {(trace: any, request: Request) => void} */
+  onBegin(trace, request) {
+    takeStage("own");
+    racing = request;
+    player.begin(trace);
+    isLive = true;
+  },
+  /** @type {(lane: string, round: any, stop: any) => void} */
+  onRound: (lane, round, stopReason) => player.append(lane, round, stopReason),
+  onFinish() {
+    if (!isLive) return;
+    isLive = false;
+    player.finish();
+    shown.own = { request: racing, trace: player.trace() };
+    keepRace(shown.own);
+  },
+};
 
-function receive(event) {
-  if (event.run && phase === "queued") enter("started", "Starting");
-  if (phase === "idle" || phase === "queued") return; // left over from a race that was stopped
-  if (event.status) {
-    if (event.status.startsWith("Waiting")) refresh();
-    enter(phase, event.status);
-  } else if (event.begin) {
-    opening++;
-    player.begin(event.begin);
-    enter("racing", "Racing");
-  } else if (event.round) {
-    player.append(event.lane, event.round, event.stop);
-  } else if (event.error || event.end) {
-    end("");
-    banner.show(event.error ?? "");
-  }
-}
-
-function end(message) {
-  if (phase === "racing") player.finish();
-  enter("idle", message);
-  trigger("end");
-  refresh();
-}
-
-function enter(next, message) {
-  phase = next;
-  if (activity.textContent !== message) activity.textContent = message;
+/**
+ * @param {string | null} what an example's name, "own" or "invitation": what a reload shows again
+ * @param {Example | null} [example]
+ */
+function takeStage(what, example = null) {
+  opening++;
+  isLive = false;
+  shown.example = example;
+  invitation.hidden = what !== "invitation";
+  host.hidden = !invitation.hidden;
+  remember("shown", what);
 }

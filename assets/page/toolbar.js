@@ -1,65 +1,188 @@
-// The row under the prompt: examples, what the race is doing, the settings and a link to it all.
+// The top of the Race tab: the idea in a sentence, the prompt box, Run and the menus.
 
-import { h } from "./dom.js";
-import { readLink, writeLink } from "./link.js";
+import { button, h, menu, menuItem } from "./dom.js";
+import { Form } from "./form.js";
+import { takeParameters } from "./link.js";
+import { recall, remember } from "./memory.js";
+import { connectRace, isBusy, run, stop } from "./race.js";
 import { createSettings } from "./settings.js";
-import { activity, banner, followQueue, isBusy, play } from "./stage.js";
+import { createShare } from "./share.js";
+import { banner, invite, live, mounted, noteTyped, playExample, playOwn, recoverOwn, shown } from "./stage.js";
 import { onStatus } from "./status.js";
+import { lessonLink } from "./views.js";
 
-let settings, trigger, offered;
+/** @import { Catalogue, Example, Widget } from "./catalogue.js" */
+/** @import { Lane } from "./form.js" */
 
-export function mount({ element, props, ...gradio }) {
-  trigger = gradio.trigger;
-  settings = createSettings({ fields: props.fields, names: props.names, onChange: (chosen) => (props.value = chosen) });
-  onStatus(settings.showDefaults);
-  followQueue(document.querySelector("#toolbar > [data-testid='status-tracker']"));
+/** @type {(prompt: string) => void} Race this prompt, in place of the one in the box. */
+export let raceOn = () => {};
 
-  let fromExample = {};
-  function pick(example) {
-    const undone = Object.keys(fromExample).filter((name) => settings.chosen()[name] === fromExample[name]);
-    fromExample = example.settings;
-    settings.choose({ ...Object.fromEntries(undone.map((name) => [name, ""])), ...fromExample });
-    offer(example.prompt);
-    replay(example.url, "Recording");
+/** @param {Widget<{value: object, catalogue: Catalogue, examples: Example[]}>} widget */
+export function mount({ element, props, trigger }) {
+  const form = new Form(props.catalogue, props.examples);
+  const activity = h("p", { class: "activity", role: "status" });
+  const settings = createSettings(form);
+  const prompt = createPrompt(form, start);
+  const runButton = button("Run", start, { id: "run", class: "page-button primary" });
+  const stopButton = button(null, stop, { id: "stop", "aria-label": "Stop", title: "Stop", disabled: true });
+  const restore = button("Restore my prompt", () => (form.restore(), prompt.focus()), { class: "restore" });
+
+  /** @param {string} words */
+  function say(words) {
+    if (activity.textContent !== words) activity.textContent = words;
   }
 
-  const chips = props.examples.map((example) =>
-    h("button", { type: "button", class: "page-button", title: `Play a recording: ${example.prompt}`, onclick: () => pick(example) }, example.title),
-  );
-  const title = h("span", { id: "examples-title" }, "Examples");
+  function start() {
+    if (isBusy()) return;
+    const { problem, draft, catalogue } = form;
+    const length = [...draft.prompt].length;
+    if (problem) {
+      banner.show(problem);
+      settings.open = true;
+      /** @type {HTMLElement | null} */ (settings.querySelector("[aria-invalid=true]"))?.focus();
+    } else if (length > catalogue.maxPromptCharacters) {
+      banner.show(`The prompt has ${length} characters; the limit is ${catalogue.maxPromptCharacters}.`);
+    } else {
+      banner.show("");
+      settings.open = false;
+      run({ prompt: draft.prompt, settings: form.settings });
+    }
+  }
+
+  raceOn = (text) => {
+    stop();
+    form.replace({ ...form.draft, prompt: text }, true);
+    start();
+  };
+
   element.append(
-    h("div", { class: "examples", role: "group", "aria-labelledby": title.id }, title, chips),
-    activity,
-    settings.overlap,
-    settings.panel,
-    h("button", { type: "button", class: "page-button", onclick: () => trigger("copy") }, "Copy link"),
+    h(
+      "div",
+      { class: "ask" },
+      createIdea(),
+      h("div", { class: "asking" }, prompt, runButton, stopButton),
+      h("div", { class: "menus" }, createExamples(form), settings, createShare(form, say)),
+      h("div", { class: "doing" }, restore, activity),
+    ),
   );
-
-  const link = readLink(Object.keys(props.fields));
-  settings.choose(link.settings);
-  if (link.prompt !== null) offer(link.prompt);
+  connectRace(trigger, /** @type {Element} */ (document.querySelector("#toolbar > [data-testid='status-tracker']")), {
+    ...live,
+    onError: banner.show,
+    onActivity(busy, words) {
+      [runButton.disabled, stopButton.disabled] = [busy, !busy];
+      say(words);
+    },
+  });
+  form.onChange(() => {
+    restore.hidden = !form.canRestore;
+    noteTyped(form.draft.prompt);
+    // The Compare tab races with this value.
+    if (JSON.stringify(props.value) !== JSON.stringify(form.settings)) props.value = form.settings;
+  });
+  onStatus((status) => {
+    if (status.state === "ready") form.useStatus(status);
+    if (status.state === "failed") banner.show(status.retry ? `${status.text} Run tries again.` : status.text);
+  });
+  arrive(form, start);
 }
 
-/** Play a stored trace, and cancel the race that it replaces. */
-export function replay(url, label) {
-  if (isBusy()) trigger("stop");
-  return play(url, label);
+function createIdea() {
+  /** @param {string} words left out on a narrow screen */
+  const roomy = (words) => h("span", { class: "roomy" }, words);
+  return h(
+    "p",
+    { class: "idea" },
+    "A small ",
+    h("dfn", {}, "draft"),
+    " model guesses",
+    roomy(" ahead"),
+    "; the large ",
+    h("dfn", {}, "target"),
+    roomy(" model"),
+    " checks ",
+    roomy("all the guesses "),
+    "in one pass. Same text, sooner. ",
+    lessonLink("How it works"),
+  );
 }
 
-/** The prompt box is Gradio's: it asks for the new text when `select` fires. */
-function offer(prompt) {
-  offered = prompt;
-  trigger("select");
+/**
+ * @param {Form} form
+ * @param {() => void} start
+ */
+function createPrompt(form, start) {
+  const box = h("textarea", {
+    id: "prompt",
+    rows: 1,
+    "aria-label": "Prompt",
+    placeholder: "Write a prompt to race on",
+  });
+  box.addEventListener("input", () => form.edit({ prompt: box.value }));
+  box.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    start();
+  });
+  form.onChange(() => box.value === form.draft.prompt || (box.value = form.draft.prompt));
+  return box;
 }
 
-export const offeredPrompt = () => offered;
+/** @param {Form} form */
+function createExamples(form) {
+  const items = form.examples.map((example) =>
+    menuItem(example.title, example.prompt, () => {
+      form.useExample(example);
+      playExample(example);
+    }),
+  );
+  const own = menuItem("Your last race", "Play it again.", () => playOwn({ atEnd: false }));
+  const element = menu("examples", ["Examples"], h("p", {}, "Recordings of real races"), items, own);
+  element.addEventListener("toggle", () => (own.hidden = !shown.own));
+  return element;
+}
 
-export async function copyLink(prompt) {
-  const link = writeLink(prompt, settings.chosen());
-  try {
-    await navigator.clipboard.writeText(link);
-    activity.textContent = "Link copied";
-  } catch {
-    banner.show(`The browser keeps its clipboard from this page. The link is ${link}`, "note");
+/**
+ * Show what a link asks for, or else what this tab showed before, or else the first example.
+ * @param {Form} form
+ * @param {() => void} start
+ */
+async function arrive(form, start) {
+  const {
+    example: name,
+    prompt,
+    ...settings
+  } = takeParameters(["example", "prompt", "lanes", "methods", ...Object.keys(form.fields)]);
+  const linked = form.examples.find((example) => example.name === name);
+  const isOwnLink = prompt !== undefined || Object.keys(settings).length > 0;
+  const unknown = name && !linked ? [`the example ${name}`] : [];
+  if (linked) form.useExample(linked);
+  if (isOwnLink) {
+    const read = form.read(settings);
+    form.replace({ ...read.choices, prompt: prompt ?? form.draft.prompt }, true);
+    unknown.push(...read.unknown);
   }
+  if (unknown.length) banner.show(`This server doesn't have what the link asks for: ${unknown.join(", ")}.`, "note");
+  else if (recall("racing")) banner.show("Your race was cut off before its end. Run starts it again.", "note");
+  remember("racing", false);
+
+  const before = prompt !== undefined ? "invitation" : (linked?.name ?? recall("shown"));
+  await Promise.all([mounted, recoverOwn()]);
+  if (isBusy()) return;
+  const example = form.examples.find((one) => one.name === before);
+  if (before !== "invitation" && !example && shown.own) playOwn({ atEnd: true });
+  else if (before === "invitation" || !form.examples.length || (before === "own" && form.isOwn))
+    inviteToRun(form, start);
+  else playExample(example ?? form.examples[0]);
+}
+
+/**
+ * @param {Form} form
+ * @param {() => void} start
+ */
+function inviteToRun(form, start) {
+  const describe = invite(start);
+  /** @param {Lane} lane */
+  const name = ({ method, options }) =>
+    [form.catalogue.methods[method].label, ...Object.entries(options).map((pair) => pair.join("="))].join(" ");
+  form.onChange(() => describe(form.draft.prompt, form.lanes.map(name)));
 }

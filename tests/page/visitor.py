@@ -1,52 +1,136 @@
 """What a person does in the page."""
 
+import re
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlencode
 
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+from app.server.loader import Choice, Loader
+from app.tabs.frontend import head
+from app.tabs.page import build_page
+from app.tabs.theme import THEME
 from decoding import Trace
 from tests.browser import watch
 from tests.page.server import PATIENCE
 
 expect.set_options(timeout=PATIENCE * 1000)
 
+DESKTOP, PHONE = {"width": 1366, "height": 768}, {"width": 390, "height": 844}
+CLIPBOARD = ["clipboard-read", "clipboard-write"]
+
 
 @contextmanager
-def visiting(browser, server, query=None, **options):
+def served_here(target=None):
+    """The page, served by this process. Without a target it loads no model."""
+    loader = Loader(Choice(target=target))
+    demo = build_page(loader)
+    if target:
+        loader.start()
+    _, url, _ = demo.launch(
+        server_name="127.0.0.1", theme=THEME, head=head(), ssr_mode=False, quiet=True, prevent_thread_lock=True
+    )
+    try:
+        yield SimpleNamespace(url=url.rstrip("/"))
+    finally:
+        demo.close(verbose=False)
+
+
+@contextmanager
+def visiting(browser, server, query=None, *, expected_errors=None, **options):
     """A page that must log no error and ask no other host. It holds still unless told to move, to spare the CPU."""
     options = {"viewport": {"width": 1440, "height": 900}, "reduced_motion": "reduce"} | options
     with browser.new_context(**options) as context:
         context.set_default_timeout(PATIENCE * 1000)
         page = context.new_page()
         seen = watch(page)
-        page.goto(f"{server.url}/?{urlencode(query or {})}")
-        expect(page.locator(".source-label")).to_have_text("Recording")
+        go_to(page, f"{server.url}/?{urlencode(query or {})}")
         yield page
-        assert not seen.errors, seen.errors
+        errors = [error for error in seen.errors if not (expected_errors and re.search(expected_errors, error))]
+        assert not errors, errors
         assert [url for url in seen.requests if not url.startswith((server.url, "blob:", "data:"))] == []
+
+
+def go_to(page, address):
+    page.goto(address)
+    expect(page.locator(".lane, .invitation, .lesson[data-state=told]").filter(visible=True).first).to_be_visible()
+
+
+def prompt_box(page):
+    return page.get_by_label("Prompt", exact=True)
+
+
+def source_label(page):
+    return page.locator("#player .source-label")
+
+
+def expect_race_on(page, prompt):
+    expect(page.locator("#player .prompt-line")).to_have_text(f"Prompt {prompt}")
 
 
 def run(page, prompt):
     """Race, and return the trace that the page then saves."""
-    page.get_by_label("Prompt", exact=True).fill(prompt)
+    prompt_box(page).fill(prompt)
     page.click("#run")
     return finished(page, prompt)
 
 
 def finished(page, prompt):
-    expect(page.locator(".prompt-text")).to_have_text(prompt)
+    expect_race_on(page, prompt)
     expect(page.locator("#run")).to_be_enabled()
-    expect(page.locator(".source-label")).to_have_text("Your race")
+    expect(source_label(page)).to_have_text("Your race")
     return Trace.load(download(page, "Save JSON"))
 
 
 def download(page, button):
+    if page.locator("#player").is_visible():
+        _open_files(page)
     with page.expect_download() as saved:
         page.get_by_role("button", name=button).click()
     return Path(saved.value.path())
+
+
+def open_trace(page, path):
+    _open_files(page)
+    page.locator("#player input[type=file]").set_input_files(path)
+
+
+def _open_files(page):
+    if not page.get_by_role("button", name="Open trace").is_visible():
+        page.locator("#player").get_by_text("Save or open").click()
+
+
+def open_menu(page, name):
+    """Examples, Settings or Share."""
+    menu = page.locator(f"#toolbar .menu.{name.lower()}")
+    if menu.get_attribute("open") is None:
+        menu.locator("summary").click()
+    return menu
+
+
+def choose_example(page, title):
+    open_menu(page, "Examples").locator(".menu-item", has=page.get_by_text(title, exact=True)).click()
+
+
+def setting(page, label, lane=None):
+    """A field of the Settings sheet, opened. `lane` is the name of the lane that has it."""
+    within = open_menu(page, "Settings")
+    if lane:
+        within = within.get_by_role("group", name=lane, exact=True)
+        if within.locator(".lane-toggle").get_attribute("aria-expanded") == "false":
+            within.locator(".lane-toggle").click()
+    return within.get_by_label(label, exact=True)
+
+
+def copied(page, item):
+    """What an item of the Share menu copies. The visit needs the CLIPBOARD permissions."""
+    page.evaluate("navigator.clipboard.writeText('')")
+    open_menu(page, "Share").get_by_role("button", name=item).click()
+    expect(page.locator(".activity")).to_contain_text("copied")
+    return page.evaluate("navigator.clipboard.readText()")
 
 
 def open_tab(page, name):

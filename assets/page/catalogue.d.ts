@@ -1,0 +1,48 @@
+// What app/tabs/catalogue.py and app/tabs/examples.py send to the page, and what Gradio gives a widget.
+
+/** A setting's JSON Schema. */
+export interface Field {
+  title: string;
+  description?: string;
+  type?: string;
+  default?: unknown;
+  enum?: (string | number)[];
+  minimum?: number;
+  maximum?: number;
+  exclusiveMinimum?: number;
+  exclusiveMaximum?: number;
+}
+
+export interface Method {
+  label: string;
+  about: string;
+  colour: number | null;
+  isDefault: boolean;
+  onPage: boolean;
+  hasDraft: boolean;
+  options: Record<string, Field>;
+}
+
+export interface Catalogue {
+  methods: Record<string, Method>;
+  shared: Record<string, Field>;
+  maxLanes: number;
+  maxPromptCharacters: number;
+}
+
+export interface Example {
+  name: string;
+  title: string;
+  prompt: string;
+  /** Settings that choosing it fills in. */
+  settings: Record<string, unknown> | null;
+  url: string;
+}
+
+export interface Widget<Props> {
+  element: HTMLElement;
+  props: Props;
+  server: any;
+  trigger(event: string): void;
+  watch(prop: string, listener: () => void): void;
+}

@@ -1,0 +1,171 @@
+"""The lanes editor, links, and what a reload keeps."""
+
+import html
+import re
+from urllib.parse import parse_qsl, urlsplit
+
+from playwright.sync_api import expect
+from pydantic import Field
+
+from app.tabs.examples import examples
+from decoding.limits import MAX_LANES
+from decoding.methods import METHODS
+from decoding.methods.baseline import Baseline
+from tests.page.server import TINY_SETTINGS
+from tests.page.visitor import (
+    CLIPBOARD,
+    choose_example,
+    copied,
+    expect_race_on,
+    finished,
+    go_to,
+    open_menu,
+    prompt_box,
+    run,
+    served_here,
+    setting,
+    source_label,
+    visiting,
+)
+
+
+def lane_names(page):
+    return open_menu(page, "Settings").locator(".lane-toggle b")
+
+
+def press(page, name):
+    open_menu(page, "Settings").get_by_role("button", name=name, exact=True).click()
+
+
+def test_lanes_are_added_copied_removed_and_linked(browser, server):
+    prompt = "Two lines & 100% 🦩?\n#second"
+    with visiting(browser, server, {"lanes": "baseline;pard:k=8"}, permissions=CLIPBOARD) as page:
+        press(page, "Copy PARD")
+        expect(setting(page, "Guesses a round", lane="PARD #2")).to_have_value("8")
+        setting(page, "Guesses a round", lane="PARD #2").fill("")
+        placeholder = str(TINY_SETTINGS["pard_k"])
+        expect(setting(page, "Guesses a round", lane="PARD #2")).to_have_attribute("placeholder", placeholder)
+        setting(page, "Int8 draft", lane="PARD #2").uncheck()
+        press(page, "Add CARD")
+        setting(page, "Schedule", lane="CARD").select_option("overlapped")
+        press(page, "Remove Baseline")
+        setting(page, "Temperature").fill("0,8")
+        first = run(page, prompt)
+        lanes = ["pard:k=8", "pard:int8=false", "card:schedule=overlapped"]
+        assert ([lane.id for lane in first.lanes], first.settings["temperature"]) == (lanes, 0.8)
+
+        link = copied(page, "Copy link")
+        assert dict(parse_qsl(urlsplit(link).query)) == {
+            "prompt": prompt,
+            "lanes": ";".join(lanes),
+            "temperature": "0.8",
+            "seed": str(first.settings["seed"]),
+        }
+        for _ in range(MAX_LANES - len(lanes)):
+            press(page, "Add Lookup")
+        expect(lane_names(page)).to_have_count(MAX_LANES)
+        for name in ("Add Lookup", "Copy CARD"):
+            expect(page.get_by_role("button", name=name)).to_be_disabled()
+
+    with visiting(browser, server, parse_qsl(urlsplit(link).query)) as page:
+        expect(page.locator("#player")).to_be_hidden()
+        page.get_by_role("button", name="Start this race").click()
+        second = finished(page, prompt)
+    assert [(lane.id, lane.token_ids) for lane in second.lanes] == [(lane.id, lane.token_ids) for lane in first.lanes]
+
+
+def test_a_released_link_races_as_it_did_and_a_wrong_one_is_explained(browser, server):
+    released = {"prompt": "Count", "methods": "baseline,pard,card", "pard_k": "5", "card_schedule": "overlapped"}
+    with visiting(browser, server, released) as page:
+        expect(setting(page, "Guesses a round", lane="PARD")).to_have_value("5")
+        prompt_box(page).press("Enter")
+        trace = finished(page, "Count")
+        assert [lane.id for lane in trace.lanes] == ["baseline", "pard", "card"]
+        assert (trace.settings["pard_k"], trace.settings["card_schedule"]) == (5, "overlapped")
+
+        go_to(page, f"{server.url}/?lanes=<b>eagle;pard:q=1,k=99&top_k=1,5&top_p=0")
+        expect(page.locator("#stage .notice")).to_contain_text("<b>eagle, pard:q")
+        page.click("#run")
+        expect(setting(page, "Guesses a round", lane="PARD")).to_be_focused()
+        for field, advice in [
+            (setting(page, "Guesses a round", lane="PARD"), "Write a whole number, at least 1 and at most 32."),
+            (setting(page, "Top k"), re.compile("^Write a whole number")),
+            (setting(page, "Top p"), "Write a number, above 0 and at most 1."),
+        ]:
+            expect(field).to_have_accessible_description(advice)
+        press(page, "Reset all")
+        expect(page.locator("#toolbar [aria-invalid=true]")).to_have_count(0)
+
+
+def test_a_target_alone_races_what_needs_no_draft_and_a_method_registered_late(browser, family, monkeypatch):
+    class Toy(Baseline):
+        name, label, default, baseline, on_page = "toy", "Toy <i>", False, False, False
+        reach: int = Field(3, ge=1, title="Reach", description="How far it guesses.")
+
+    monkeypatch.setitem(METHODS, "toy", Toy)
+    with served_here(family.target) as server, visiting(browser, server) as page:
+        expect(lane_names(page)).to_have_text(["Baseline", "Lookup"])
+        expect(page.get_by_role("button", name="Add PARD")).to_be_disabled()
+        press(page, "Add Toy <i>")
+        expect(setting(page, "Reach", lane="Toy <i>")).to_have_accessible_description("How far it guesses.")
+        setting(page, "Reach", lane="Toy <i>").fill("7")
+        setting(page, "Longest answer").fill("8")
+        assert [lane.id for lane in run(page, "Alone").lanes] == ["baseline", "lookup", "toy:reach=7"]
+
+
+def test_nothing_typed_is_lost(browser, server):
+    def all_is_kept():
+        expect(prompt_box(page)).to_have_value("Typed since")
+        expect_race_on(page, "Raced")
+        expect(source_label(page)).to_have_text("Your race")
+        expect(setting(page, "Guesses a round", lane="PARD")).to_have_value("6")
+        expect(setting(page, "System prompt")).to_have_value("Be brief")
+
+    link = {"prompt": "From a link", "lanes": "baseline;pard"}
+    with visiting(browser, server, link, expected_errors="ERR_|Failed to fetch|Connection") as page:
+        setting(page, "Guesses a round", lane="PARD").fill("6")
+        setting(page, "System prompt").fill("Be brief")
+        run(page, "Raced")
+        prompt_box(page).fill("Typed since")
+        page.reload()
+        all_is_kept()
+        page.goto(f"{server.url}/config")
+        page.go_back()
+        all_is_kept()
+
+        page.context.set_offline(True)
+        page.click("#run")
+        expect(page.get_by_text("Connection to the server was lost")).to_be_visible()
+        with page.expect_event("load"):  # Gradio loads the page again when the network returns
+            page.context.set_offline(False)
+        all_is_kept()
+        expect(page.locator("#stage .notice")).to_contain_text("cut off")
+
+        plain, with_lanes = examples()[1], next(example for example in examples() if example.offers_settings)
+        choose_example(page, with_lanes.title)
+        expect(lane_names(page)).to_have_count(len(with_lanes.settings["lanes"]))
+        choose_example(page, plain.title)
+        expect(prompt_box(page)).to_have_value(plain.prompt)
+        expect(lane_names(page)).to_have_text(["Baseline", "PARD"])
+        page.get_by_role("button", name="Restore my prompt").click()
+        choose_example(page, "Your last race")
+        all_is_kept()
+
+
+def test_an_embed_shows_the_race_alone(browser, server):
+    with visiting(browser, server, permissions=CLIPBOARD) as page:
+        choose_example(page, examples()[1].title)
+        expect_race_on(page, examples()[1].prompt)
+        recording = copied(page, "Copy embed code")
+        prompt_box(page).fill('Say "hi" & <go>')
+        own = copied(page, "Copy embed code")
+
+        page.set_viewport_size({"width": 800, "height": 500})
+        for snippet, prompt in [(recording, examples()[1].prompt), (own, 'Say "hi" & <go>')]:
+            go_to(page, html.unescape(re.fullmatch(r'<iframe src="([^"]*)" .*height="500".*></iframe>', snippet)[1]))
+            if snippet == own:
+                page.get_by_role("button", name="Start this race").click()
+            expect_race_on(page, prompt)
+            for hidden in (prompt_box(page), page.locator("#masthead"), page.get_by_role("tab", name="Race")):
+                expect(hidden).to_be_hidden()
+            expect(page.locator("#player .draftrace")).to_be_in_viewport(ratio=1)
