@@ -34,7 +34,7 @@ def byte_tokenizer():
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens(["<end>", "<mask>"])
     template = "{% for m in messages %}Q: {{ m.content }}\n{% endfor %}A:"
-    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>", chat_template=template)
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=template)
 
 
 def random_model(kind="llama", *, seed=0, **config):

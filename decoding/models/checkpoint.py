@@ -1,28 +1,27 @@
 """A model's files, by Hub id or folder. Opening one reads its config and no weights."""
 
+import copy
 import functools
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+import glob
+import hashlib
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import errors as hub
-from huggingface_hub import snapshot_download
-from huggingface_hub.utils.tqdm import disable_progress_bars
-from safetensors import SafetensorError, safe_open
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
-from decoding.errors import DraftraceError, first_line
+from decoding.errors import DraftraceError
+from decoding.models.folder import read_config, read_object, reading
+from decoding.models.hub import DownloadError as DownloadError
+from decoding.models.hub import download
+from decoding.models.tensors import StoredTensors, check_files, entry_names, weight_files
+from decoding.progress import Progress, silent
 
 _SMALL_FILES = ["*.json", "*.txt", "*.jinja", "*.model"]
-_WEIGHT_FILES = ["model*.safetensors"]
-
-
-class DownloadError(DraftraceError):
-    """The Hub didn't hand over a model."""
+_VOCABULARIES = ("tokenizer.json", "tekken.json", "vocab.*", "*.model")
+_DESCRIPTIONS = (*_VOCABULARIES, "*config.json", "*tokens*.json", "merges.txt", "chat_template.*")
+_WHOLE_BYTES, _SAMPLES = 2**24, 64
 
 
 @dataclass(frozen=True)
@@ -31,37 +30,85 @@ class Checkpoint:
     folder: Path
     revision: str | None  # the Hub commit; a local folder has none
     config: Any
+    lender: "Checkpoint | None" = None  # whose tokenizer it uses, if it has none
 
     @classmethod
-    def open(cls, name: str) -> "Checkpoint":
+    def open(cls, name: str, progress: Progress = silent) -> "Checkpoint":
         local = Path(name).expanduser()
-        with disable_progress_bars():  # only the weights take long enough to need one
-            folder = local if local.is_dir() else _download(name, _SMALL_FILES)
-        if not (folder / "config.json").is_file():
-            raise DraftraceError(f"{name} is not a model: it has no config.json.")
+        if local.is_file():
+            raise DraftraceError(f"{name} is a file. Give the model's folder, with config.json and model.safetensors.")
+        if local.is_dir():
+            folder = local
+        else:
+            folder = download(name, _SMALL_FILES, report=lambda _: progress(f"Fetching {name}", 0, 1))
+        read_config(name, folder)
         with reading(name):
             config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        if config._attn_implementation not in ("eager", "sdpa"):  # a trainer's choice, which can't take a tree's mask
+            config._attn_implementation = None
         return cls(name, folder, None if folder == local else folder.name, config)
+
+    def drafting_for(self, target: "Checkpoint") -> "Checkpoint":
+        """This model, with the target's tokenizer if it has none. Published drafts often don't."""
+        return self if self.has_tokenizer or target is self else replace(self, lender=target)
+
+    @property
+    def label(self) -> str:
+        """Its name, and what kind of draft it is where the name may mislead."""
+        return f"{self.name} (PARD-2, target-independent mode)" if self.is_pard2 else self.name
+
+    @property
+    def is_pard2(self) -> bool:
+        return getattr(self.config, "spd_type", None) == "pard2"
+
+    @property
+    def has_tokenizer(self) -> bool:
+        """Without a vocabulary file, transformers makes some models an empty tokenizer and says nothing."""
+        return any(any(self.folder.glob(pattern)) for pattern in _VOCABULARIES)
 
     @functools.cached_property
     def tokenizer(self) -> Any:
-        with reading(self.name):
+        if self.lender:
+            return self.lender.tokenizer
+        if not self.has_tokenizer:
+            raise DraftraceError(
+                f"{self.name} has no tokenizer. Save its base model's there: "
+                "`AutoTokenizer.from_pretrained(BASE).save_pretrained(FOLDER)`."
+            )
+        with reading(f"the tokenizer of {self.name}"):
             return AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
 
     @functools.cached_property
-    def parameters(self) -> int:
+    def expected_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The weights that its config calls for. Tied ones are there once."""
         with reading(self.name), torch.device("meta"):
-            model = AutoModelForCausalLM.from_config(self.config, trust_remote_code=False)
-        return sum(weight.numel() for weight in model.parameters())
+            model = AutoModelForCausalLM.from_config(copy.deepcopy(self.config), trust_remote_code=False)
+        return {key: tuple(weight.shape) for key, weight in model.named_parameters()}
+
+    @property
+    def parameters(self) -> int:
+        return sum(torch.Size(shape).numel() for shape in self.expected_shapes.values())
+
+    @functools.cached_property
+    def generation(self) -> dict[str, Any]:
+        """The settings that transformers' `generate` would start from."""
+        if (path := self.folder / "generation_config.json").is_file():
+            return read_object(self.name, path)
+        with reading(self.name):
+            return dict(
+                GenerationConfig.from_model_config(read_object(self.name, self.folder / "config.json")).to_dict()
+            )
 
     @functools.cached_property
     def stop_ids(self) -> frozenset[int]:
         """The ids at which transformers' `generate` stops."""
-        path = self.folder / "generation_config.json"
-        with reading(self.name):
-            source = json.loads(path.read_bytes()) if path.is_file() else self.text_config.to_dict()
-        ids = source.get("eos_token_id")
-        return frozenset([ids] if isinstance(ids, int) else ids or [])
+        given = self.generation.get("eos_token_id")
+        ids = given if isinstance(given, list) else [] if given is None else [given]
+        if not all(isinstance(id_, int) for id_ in ids):
+            raise DraftraceError(
+                f"{self.name} has eos_token_id {repr(given)[:60]}; it should be an id or a list of ids."
+            )
+        return frozenset(ids)
 
     @property
     def text_config(self) -> Any:
@@ -75,55 +122,54 @@ class Checkpoint:
             return int(rope["original_max_position_embeddings"])
         return int(getattr(config, "max_position_embeddings", None) or 2048)
 
-    @property
-    def stored_dtype(self) -> torch.dtype:
-        """The widest dtype of any matrix in the files; a config's own word for it may be stale."""
-        dtypes = {tensor.dtype for tensor in self.tensors().values() if tensor.ndim == 2}
-        return max(dtypes, key=lambda dtype: dtype.itemsize, default=torch.float32)
+    def download_weights(self, progress: Progress = silent) -> None:
+        """Fetch from the Hub the weight files that aren't here yet."""
+
+        def absent() -> list[str]:
+            files = weight_files(self.name, self.folder, self.config)
+            return [path.name for path in files if not path.is_file()] if files else entry_names(self.config)
+
+        if self.revision is None or not absent():
+            return
+        for names in (lambda: entry_names(self.config)[:1], absent):  # a whole file wins over an index's shards
+            if absent():
+                patterns = [glob.escape(name) for name in names()]
+                download(self.name, patterns, self.revision, lambda share: progress(f"Fetching {self.name}", share, 1))
 
     def fetch_weights(self) -> list[Path]:
-        if self.revision is not None and not self._has_weights():
-            _download(self.name, _WEIGHT_FILES, self.revision)
-        files = sorted(self.folder.glob(_WEIGHT_FILES[0]))
-        if not files:
-            raise DraftraceError(f"{self.name} has no model.safetensors; other weight formats aren't read.")
+        """Exactly the files that transformers would read."""
+        self.download_weights()
+        files = weight_files(self.name, self.folder, self.config)
+        check_files(self.name, self.folder, self.config, files)
         return files
 
-    def _has_weights(self) -> bool:
-        index = self.folder / "model.safetensors.index.json"
-        names = json.loads(index.read_bytes())["weight_map"].values() if index.exists() else ["model.safetensors"]
-        return all((self.folder / name).exists() for name in names)
+    def tensors(self) -> StoredTensors:
+        tensors = StoredTensors(self.name, self.fetch_weights())
+        tensors.check(self.expected_shapes)
+        return tensors
 
-    def tensors(self) -> dict[str, torch.Tensor]:
-        """Every weight, memory-mapped."""
-        found: dict[str, torch.Tensor] = {}
-        for path in self.fetch_weights():
-            with reading(self.name), safe_open(path, "pt") as file:
-                found |= {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        return found
+    @functools.cached_property
+    def stored_dtype(self) -> torch.dtype:
+        return self.tensors().dtype
 
-
-@contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Report a file that transformers or safetensors can't read as the user's error."""
-    try:
-        yield
-    except (OSError, ValueError, KeyError, TypeError, ImportError, SafetensorError, hub.StrictDataclassError) as error:
-        if "trust_remote_code" in str(error):
-            raise DraftraceError(f"{name} needs its repo's own code, which Draftrace never runs.") from error
-        raise DraftraceError(f"Can't read {name}: {first_line(error)}") from error
+    @property
+    def fingerprint(self) -> str:
+        """Changes when a file that decides its answers is replaced. It reads little of the weights."""
+        if self.revision:
+            return self.revision
+        files = {path for pattern in _DESCRIPTIONS for path in self.folder.glob(pattern)}
+        files.update(weight_files(self.name, self.folder, self.config))
+        return " ".join(file_fingerprint(path) for path in sorted(files) if path.is_file())
 
 
-def _download(name: str, patterns: list[str], revision: str | None = None) -> Path:
-    try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]))
-    except hub.HFValidationError as error:
-        raise DraftraceError(f"Unknown model {name!r}: it is neither a folder nor a Hub id.") from error
-    except hub.GatedRepoError as error:
-        raise DownloadError(f"{name} is gated: accept its licence on the Hub and set HF_TOKEN.") from error
-    except hub.RepositoryNotFoundError as error:
-        raise DownloadError(
-            f"Unknown model {name!r}: no such folder, and the Hub has none or it is private."
-        ) from error
-    except Exception as error:  # the Hub client passes on whatever its transport or the disk raised
-        raise DownloadError(f"Can't download {name}: {first_line(error)}") from error
+def file_fingerprint(path: Path) -> str:
+    """A hash of a small file, or of a large one's size, time of writing and evenly spaced samples."""
+    with reading(str(path)), path.open("rb") as file:
+        status = path.stat()
+        if status.st_size <= _WHOLE_BYTES:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+        digest = hashlib.sha256(f"{status.st_size} {status.st_mtime_ns}".encode())
+        for sample in range(_SAMPLES):
+            file.seek(sample * status.st_size // _SAMPLES)
+            digest.update(file.read(4096))
+        return digest.hexdigest()

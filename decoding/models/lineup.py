@@ -1,5 +1,7 @@
 """A preset's checkpoints: checked against each other and the machine, then loaded."""
 
+import functools
+import hashlib
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +10,11 @@ import torch
 
 from decoding.errors import DraftraceError
 from decoding.models import compatibility
-from decoding.models.checkpoint import Checkpoint
-from decoding.models.loading import load_runner, memory_needed
-from decoding.models.presets import BUNDLED_ADAPTER, BUNDLED_ADAPTER_BASE, Preset
-from decoding.progress import Progress
+from decoding.models.checkpoint import Checkpoint, file_fingerprint
+from decoding.models.loading import fetch, load_runner, memory_needed
+from decoding.models.notes import draft_notes, target_notes
+from decoding.models.presets import BUNDLED_ADAPTER, BUNDLED_ADAPTER_BASE, Preset, is_adapter_file
+from decoding.progress import Progress, silent
 from decoding.runtime import devices
 from decoding.runtime.adapter import Adapter
 from decoding.runtime.runner import Runner
@@ -23,18 +26,20 @@ class Lineup:
     preset: Preset
     checkpoints: dict[str, Checkpoint]  # by role: "target", and "draft" and "pard" where there are such
     adapter_path: Path | None  # with an adapter, the draft is the PARD draft too
+    notes: tuple[str, ...] = ()  # what the checkpoints ask for and a race doesn't apply
 
     @classmethod
-    def open(cls, preset: Preset) -> "Lineup":
+    def open(cls, preset: Preset, progress: Progress = silent) -> "Lineup":
         """Make every check that needs no weights."""
         names = {"target": preset.target, "draft": preset.draft, "pard": preset.pard}
         adapter_path = None
-        if preset.pard and (preset.pard.endswith(".safetensors") or Path(preset.pard).expanduser().is_file()):
+        if preset.pard and is_adapter_file(preset.pard):
             adapter_path, names["pard"] = Path(preset.pard).expanduser(), None
             names["draft"] = preset.draft or Adapter.load(adapter_path).header["base_model"]
         elif not preset.pard and preset.draft == BUNDLED_ADAPTER_BASE:
             adapter_path = BUNDLED_ADAPTER
-        checkpoints = {role: Checkpoint.open(name) for role, name in names.items() if name}
+        opened = {role: Checkpoint.open(name, progress) for role, name in names.items() if name}
+        checkpoints = {role: checkpoint.drafting_for(opened["target"]) for role, checkpoint in opened.items()}
         for role, checkpoint in checkpoints.items():
             compatibility.check_architecture(checkpoint)
             if role != "target":
@@ -43,7 +48,16 @@ class Lineup:
                 compatibility.check_pard(checkpoint)
         if adapter_path:
             compatibility.check_adapter(Adapter.load(adapter_path), checkpoints["draft"])
-        return cls(preset, checkpoints, adapter_path)
+        notes = target_notes(checkpoints["target"])
+        notes += [note for role, model in checkpoints.items() if role != "target" for note in draft_notes(model, role)]
+        return cls(preset, checkpoints, adapter_path, tuple(notes))
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Stands for the models' files as they were loaded, and changes when one is replaced."""
+        parts = [f"{role} {checkpoint.fingerprint}" for role, checkpoint in self.checkpoints.items()]
+        parts += [file_fingerprint(self.adapter_path)] if self.adapter_path else []
+        return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
 
     def cure(self, role: str) -> str:
         """What a lane needs when this role has no model, and how to get it."""
@@ -56,7 +70,12 @@ class Lineup:
         return f"it needs a draft with mask slots. Train one with: {command}"
 
     def load(self, progress: Progress) -> dict[str, Runner]:
+        """Each role's runner. `progress` is called often, and cancels the load by raising."""
         places, spread = self._place()
+        for checkpoint in self.checkpoints.values():  # a fault in the last model's files shouldn't wait for the others
+            fetch(checkpoint, progress)
+            checkpoint.tensors()
+        _ = self.fingerprint  # taken now, in case the files are replaced later
         runners = {}
         for role in sorted(self.checkpoints, key=lambda role: role == "target"):  # a spread target takes what is left
             adapter = Adapter.load(self.adapter_path) if self.adapter_path and role == "draft" else None
@@ -67,7 +86,17 @@ class Lineup:
                 spread=spread and role == "target",
                 progress=progress,
             )
+            if adapter:
+                runners[role].notes += compatibility.adapter_notes(adapter, self.checkpoints[role])
+        runners["target"].notes += [*self.notes, *self._rounding_notes(runners["target"]), *devices.notes()]
         return runners | ({"pard": runners["draft"]} if self.adapter_path else {})
+
+    def _rounding_notes(self, runner: Runner) -> list[str]:
+        target = self.checkpoints["target"]
+        if runner.dtype in (torch.float32, target.stored_dtype):
+            return []
+        stored, used = (str(dtype).removeprefix("torch.") for dtype in (target.stored_dtype, runner.dtype))
+        return [f"{target.name} is stored in {stored} and runs in {used} on this GPU, which can change a close choice."]
 
     def _place(self) -> tuple[dict[str, torch.device], bool]:
         """Each model's device, and whether the target must be spread. Drafts take a second GPU."""

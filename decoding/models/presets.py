@@ -1,6 +1,7 @@
 """Presets: which models race, and their default settings. They are data, in assets/presets.json."""
 
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,24 +9,28 @@ from pydantic import Field, field_validator
 
 from decoding.errors import DraftraceError
 from decoding.files import ASSETS, home, parse_json, read_bytes, write_text
+from decoding.methods import METHODS
 from decoding.options import Options
 from decoding.runtime.devices import default_device, free_memory, on_zero_gpu
-from decoding.settings import Settings
+from decoding.settings import Settings, overlay
 
 BUNDLED_ADAPTER = ASSETS / "adapters" / "smollm2-135m-instruct.safetensors"
 BUNDLED_ADAPTER_BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+Tuning = Literal["tuned", "provisional", "calibrated"]
+
 
 class Preset(Options):
     name: str | None = None  # the visitor's own models have none
-    target: str
+    target: str = Field(min_length=1)
     draft: str | None = None
     pard: str | None = None  # a PARD checkpoint, or an adapter file for `draft`
     default_on: Literal["cpu", "cuda"] | None = None  # the first such preset that fits is the default
     memory_gb: float = 0
     gated: bool = False
-    tuning: Literal["tuned", "provisional", "calibrated"] = "calibrated"
+    tuning: Tuning = "calibrated"
     tuned_on: Literal["cpu", "cuda"] | None = None  # on any other device, the methods' settings are calibrated
+    tuned_methods: list[str] | None = None  # by default, those that `settings` has an option of
     settings: dict[str, Any] = Field(default_factory=dict)
 
     @field_validator("settings")
@@ -39,7 +44,50 @@ class Preset(Options):
         if self.tuned_on in (None, device):
             return self
         shared = {name: value for name, value in self.settings.items() if name in Settings.model_fields}
-        return self.replace(tuning="calibrated", tuned_on=None, settings=shared)
+        return self.replace(tuning="calibrated", tuned_on=None, tuned_methods=None, settings=shared)
+
+    def is_tuned(self, method: str) -> bool:
+        if self.tuning != "tuned":
+            return False
+        if self.tuned_methods is not None:
+            return method in self.tuned_methods
+        return any(name.startswith(f"{method}_") for name in self.settings)
+
+    def tuning_of(self, methods: Iterable[str]) -> Tuning:
+        """Where the defaults of a race of these methods come from: it is tuned only if all with options are."""
+        untuned = [
+            name for name in methods if name in METHODS and METHODS[name].model_fields and not self.is_tuned(name)
+        ]
+        return "calibrated" if self.tuning == "tuned" and untuned else self.tuning
+
+    def with_tuning(self, methods: Iterable[str], settings: Mapping[str, Any], device: str) -> "Preset":
+        """This preset with these methods tuned on a kind of device, beside any that were tuned there before."""
+        base = self.on(device)
+        tuned = list(dict.fromkeys([*filter(base.is_tuned, METHODS), *methods]))
+        return base.replace(
+            tuning="tuned", tuned_on=device, tuned_methods=tuned, settings=overlay(base.settings, settings)
+        )
+
+    def with_drafts(self, draft: str | None, pard: str | None) -> "Preset":
+        """This preset with other drafts. Its settings stay, but no longer count as tuned for the lanes they change."""
+        draft, kept = draft or self.draft, self.pard
+        if draft != self.draft and kept and is_adapter_file(kept):  # an adapter belongs to its draft
+            kept = None
+        pard = pard or kept
+        changed = {"pard"} if pard != self.pard else set()
+        if draft != self.draft:
+            changed |= {"draft"} if pard and not is_adapter_file(pard) else {"draft", "pard"}
+        if not changed:
+            return self
+        plans = (
+            Settings(**overlay(self.settings, {"methods": [name]})).plans[0] for name in filter(self.is_tuned, METHODS)
+        )
+        tuned = [plan.method.name for plan in plans if plan.method.drafts_with not in changed]
+        return self.replace(draft=draft, pard=pard, tuned_methods=tuned if self.tuning == "tuned" else None)
+
+
+def is_adapter_file(pard: str) -> bool:
+    return pard.endswith(".safetensors") or Path(pard).expanduser().is_file()
 
 
 def preset_names() -> list[str]:
@@ -56,9 +104,11 @@ def find_preset(name: str) -> Preset:
         return _bundled()[name]
     values = parse_json(read_bytes(path, 2**20), str(path))
     try:
+        if not isinstance(values, dict):
+            raise DraftraceError(f'it should be an object such as {{"target": "ID"}}, not {repr(values)[:40]}.')
         return Preset(**(values | {"name": name}))
-    except (DraftraceError, TypeError) as error:
-        raise DraftraceError(f"{path} is not a valid preset: {error}") from None
+    except DraftraceError as error:
+        raise DraftraceError(f"{path} is not a valid preset: {error} Mend the file or delete it.") from None
 
 
 def default_preset() -> Preset:
@@ -70,14 +120,16 @@ def default_preset() -> Preset:
 
 
 def choose_preset(name: str | None, target: str | None, draft: str | None, pard: str | None) -> Preset:
-    """The preset that a name, the caller's own models, or nothing at all stands for."""
-    if name and (target or draft or pard):
-        raise DraftraceError("Give either a preset or your own models, not both.")
+    """The preset that a name (with any drafts of the caller's), the caller's models, or nothing at all stands for."""
+    if name and target:
+        raise DraftraceError("Give either a preset or a target of your own, not both.")
+    if name:
+        return find_preset(name).with_drafts(draft, pard)
     if target:
         return Preset(target=target, draft=draft or None, pard=pard or None)
     if draft or pard:
-        raise DraftraceError("A draft needs a target too.")
-    return find_preset(name) if name else default_preset()
+        raise DraftraceError("A draft needs a target or a preset too.")
+    return default_preset()
 
 
 def open_alternative(preset: Preset) -> str | None:

@@ -3,6 +3,7 @@
 import functools
 import os
 import platform
+import shutil
 import sys
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from decoding.errors import DraftraceError
 
 CPU = torch.device("cpu")
 
+_CGROUPS, _OWN_CGROUPS, _DEVICE_FILES = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"), Path("/dev")
+_MEMORY_LIMITS = ("memory.max", "memory.limit_in_bytes")
+
 
 def default_device() -> torch.device:
     """The first GPU if there is one. `DRAFTRACE_DEVICE` overrides."""
@@ -22,6 +26,20 @@ def default_device() -> torch.device:
     if wanted == "cuda" and not torch.cuda.is_available():
         raise DraftraceError("DRAFTRACE_DEVICE is cuda, but torch finds no GPU.")
     return CPU if wanted == "cpu" else torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+
+
+def notes() -> list[str]:
+    """Why a race runs on the CPU of a machine that has an NVIDIA GPU, unless the user chose that."""
+    if os.environ.get("DRAFTRACE_DEVICE") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return []
+    present = any(_DEVICE_FILES.glob("nvidia[0-9]*")) or shutil.which("nvidia-smi")
+    if not present or torch.cuda.is_available():
+        return []
+    if torch.version.cuda is None:
+        cause = "this torch was built without CUDA. Install a CUDA build of torch"
+    else:
+        cause = f"torch can't start CUDA {torch.version.cuda}. Check the GPU with nvidia-smi, and update its driver"
+    return [f"This machine has NVIDIA's driver, but the race ran on the CPU: {cause}, or set DRAFTRACE_DEVICE=cpu."]
 
 
 def on_zero_gpu() -> bool:
@@ -45,10 +63,10 @@ def free_memory(device: torch.device) -> int:
     """Bytes that a model could take, within the container's limit if there is one."""
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
-    limit = Path("/sys/fs/cgroup/memory.max")
-    ceiling = limit.read_text().strip() if limit.exists() else ""
-    available: int = psutil.virtual_memory().available
-    return min(available, int(ceiling)) if ceiling.isdigit() else available
+    own = psutil.Process().memory_info()
+    held = own.rss - getattr(own, "shared", 0)
+    ceilings = [_numbers(folder / name) for folder in _cgroups("memory") for name in _MEMORY_LIMITS]
+    return int(min([psutil.virtual_memory().available, *(max(0, limit[0] - held) for limit in ceilings if limit)]))
 
 
 def peak_memory(used: set[torch.device]) -> int:
@@ -64,9 +82,38 @@ def peak_memory(used: set[torch.device]) -> int:
 
 @functools.cache
 def cores() -> int:
-    """A Space sees its host's cores, and says in `CPU_CORES` how many are its own."""
-    allowed = os.environ.get("CPU_CORES", "")
-    return max(1, int(allowed)) if allowed.isdigit() else torch.get_num_threads()
+    """A container sees its host's cores. Its quota, or on a Space `CPU_CORES`, says how many are its own."""
+    if (allowed := os.environ.get("CPU_CORES", "")).isdigit():
+        return max(1, int(allowed))
+    if os.environ.get("OMP_NUM_THREADS"):
+        return torch.get_num_threads()
+    limits = [torch.get_num_threads()]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    for folder in _cgroups("cpu"):
+        old = _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
+        if len(quota := _numbers(folder / "cpu.max") or old) == 2:
+            limits.append(quota[0] // quota[1])  # a thread more than the quota pays for stalls them all
+    return max(1, min(limits))
+
+
+def _cgroups(controller: str) -> list[Path]:
+    """The folders of this process's control group and those above it, in both of Linux's layouts."""
+    folders = []
+    for line in _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            folders += [_CGROUPS / (controllers and controller) / group for group in (own, *own.parents)]
+    return folders
+
+
+def _numbers(path: Path) -> list[int]:
+    """The numbers in a control group's file. "max" and -1 stand for no limit, and are left out."""
+    try:
+        return [int(word) for word in path.read_text().split() if word.isdigit()]
+    except OSError:
+        return []
 
 
 def use_threads(count: int) -> None:

@@ -4,9 +4,7 @@ import json
 import shlex
 from pathlib import Path
 
-import httpx
 import pytest
-from huggingface_hub.errors import GatedRepoError
 from safetensors.torch import load_file, save_file
 from tokenizers import processors
 from transformers import AutoConfig
@@ -14,7 +12,6 @@ from transformers import AutoConfig
 import decoding
 from decoding import DraftraceError
 from decoding.models import checkpoint
-from decoding.models.presets import default_preset, find_preset, preset_names
 from decoding.runtime import devices
 from tests import tiny
 
@@ -102,7 +99,7 @@ def test_a_start_token_comes_once(tmp_path, raw):
     )
     tokenizer.chat_template = "<end>" + tokenizer.chat_template
     folder = tiny.save(tiny.random_model(), tmp_path, tokenizer=tokenizer)
-    trace = assert_equals_generate({"target": folder, "draft": folder}, raw=raw)
+    trace = assert_equals_generate({"target": folder, "draft": folder}, raw=raw, draft_int8=False)
     assert (trace.prompt_ids[0], trace.prompt_ids.count(tiny.END)) == (tiny.END, 1)
     assert trace.lane("speculative").summary.acceptance == 1  # the target is its own draft
 
@@ -116,7 +113,7 @@ def test_a_lane_without_a_draft_is_left_out_with_the_command(tmp_path, family):
     engine = decoding.load(target=family.target, draft=draft)
     trace = engine.race("hi", max_new_tokens=4)
     assert [lane.method for lane in trace.lanes] == ["baseline", "speculative", "card"]
-    assert shlex.split(trace.environment.notes[0].partition("with: ")[2])[:5] == [
+    assert shlex.split(trace.environment.notes[-1].partition("with: ")[2])[:5] == [
         "draftrace",
         "adapt",
         "PROMPT_FILE",
@@ -151,7 +148,7 @@ class TestRefusedBeforeLoading:
         [
             ({}, "no pard_token"),
             ({"pard_token": 999}, "not a row"),
-            ({"pard_token": 1, "spd_type": "pard2"}, "another method"),
+            ({"pard_token": 1, "spd_type": "other"}, "another method"),
         ],
     )
     def test_a_bad_mask_token(self, tmp_path, family, config, message):
@@ -181,16 +178,6 @@ class TestRefusedBeforeLoading:
         with pytest.raises(DraftraceError, match="CPU memory is free"):
             decoding.load(**family._asdict())
 
-    def test_a_gated_preset_names_an_open_one(self, monkeypatch):
-        def refuse(*args, **kwargs):
-            raise GatedRepoError(
-                "gated", response=httpx.Response(403, request=httpx.Request("GET", "http://localhost"))
-            )
-
-        monkeypatch.setattr(checkpoint, "snapshot_download", refuse)
-        with pytest.raises(DraftraceError, match=r"Llama-3\.1-8B-Instruct is gated.*'smollm2' needs no"):
-            decoding.load("llama3.1-8b")
-
 
 def test_attention_that_ignores_positions_is_refused(tmp_path):
     with pytest.raises(DraftraceError, match="can't follow a tree"):
@@ -206,20 +193,3 @@ def test_damaged_weights_are_refused(tmp_path, kind):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(DraftraceError, match="Can't read"):
         decoding.load(target=folder)
-
-
-@pytest.mark.parametrize(
-    ("device", "free_gb", "name"),
-    [
-        ("cuda", 80, "qwen3-8b"),
-        ("cuda", 22, "qwen3-4b"),
-        ("cuda", 8, "smollm2"),
-        ("cpu", 14, "smollm2"),
-        ("cpu", 3, "small"),
-    ],
-)
-def test_the_default_preset_fits_the_machine(monkeypatch, device, free_gb, name):
-    monkeypatch.setattr("decoding.models.presets.default_device", lambda: devices.torch.device(device))
-    monkeypatch.setattr("decoding.models.presets.free_memory", lambda _: free_gb * 1e9)
-    assert default_preset().name == name
-    assert find_preset(name).name in preset_names()

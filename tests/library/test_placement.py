@@ -1,13 +1,14 @@
-"""Which GPU each model gets, decided from sizes alone."""
+"""What hardware there is to use, and which GPU each model gets."""
 
 import pytest
 import torch
 
+import decoding
 from decoding import DraftraceError
+from decoding.models import lineup
 from decoding.models.checkpoint import Checkpoint
 from decoding.models.loading import load_runner
 from decoding.models.presets import Preset
-from decoding.race import lineup
 from decoding.runtime import devices
 from tests.library.test_runners import assert_follows_trees
 from tests.tiny import reference
@@ -40,3 +41,57 @@ def test_a_spread_model_runs_through_accelerates_device_map(family):
     assert runner.kernel == "transformers"
     if runner.device == devices.CPU:
         assert_follows_trees(runner, reference(family.target))
+
+
+@pytest.fixture
+def container(tmp_path, monkeypatch):
+    def enter(membership, files):
+        for name, content in (files | {"own": membership}).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(content)
+
+    monkeypatch.setattr(devices, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(devices, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(48), raising=False)
+    for name in ("CPU_CORES", "OMP_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    return enter
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "200000 100000"}, 2),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        ("0::/", {"cpu.max": "max 100000"}, 48),
+        ("0::/pod/box", {"pod/cpu.max": "350000 100000", "pod/box/cpu.max": "max 100000"}, 3),
+        ("4:cpu,cpuacct:/docker/a", {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, 2),
+        ("4:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 48),
+    ],
+)
+def test_a_containers_quota_limits_the_threads(container, monkeypatch, membership, files, cores):
+    container(membership, files)
+    assert devices.cores.__wrapped__() == cores
+    monkeypatch.setenv("OMP_NUM_THREADS", "64")
+    assert devices.cores.__wrapped__() == 64
+
+
+@pytest.mark.parametrize(
+    ("membership", "name"), [("0::/", "memory.max"), ("3:memory:/", "memory/memory.limit_in_bytes")]
+)
+def test_a_containers_memory_limit_counts(container, membership, name):
+    container(membership, {name: "1000"})
+    assert devices.free_memory(devices.CPU) == 0
+
+
+@pytest.mark.parametrize(("build", "cure"), [(None, "Install a CUDA build"), ("13.0", "update its driver")])
+def test_a_gpu_that_torch_cannot_use_is_noted(tmp_path, monkeypatch, family, build, cure):
+    (tmp_path / "nvidia0").touch()
+    monkeypatch.setattr(devices, "_DEVICE_FILES", tmp_path)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.version, "cuda", build)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert devices.notes() == []  # the tests choose the CPU
+    monkeypatch.delenv("DRAFTRACE_DEVICE")
+    assert cure in decoding.load(target=family.target).runners["target"].notes[-1]

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast
+from transformers import ByT5Tokenizer, PreTrainedTokenizerFast
 
+from decoding.conversation import read_conversation
 from decoding.models.text import Detokenizer, Labels, encode_prompt
 from tests import doubles
 from tests.doubles import TOKENIZER, Scripted
@@ -55,6 +56,22 @@ def test_sentencepiece_keeps_spaces_and_byte_fallback(text):
     assert Labels(tokenizer)[tokenizer.convert_tokens_to_ids("▁red")] == " red"
 
 
+def test_invalid_bytes_after_a_whole_character_lose_no_later_text():
+    tokenizer = sentencepiece()
+    prompt, *answer = tokenizer.encode("one🦩")
+    answer += tokenizer.convert_tokens_to_ids(["<0xFF>", "▁red", "▁kite"])
+    assert "".join(pieces(tokenizer, [prompt], answer)) == "🦩\ufffd red kite"
+
+
+def test_a_prompt_that_ends_in_a_split_character_stays_out_of_the_answer():
+    assert pieces(TOKENIZER, TOKENIZER.encode("你好"), TOKENIZER.encode("ok")) == ["o", "k"]
+
+
+def test_a_tokenizer_written_in_python():
+    tokenizer = ByT5Tokenizer()
+    assert pieces(tokenizer, [70], tokenizer.encode("ok 你", add_special_tokens=False)) == ["o", "k", " ", "", "", "你"]
+
+
 def test_raw_skips_the_chat_template():
-    assert TOKENIZER.decode(encode_prompt(TOKENIZER, "hi", raw=False)) == "Q: hi\nA:"
-    assert TOKENIZER.decode(encode_prompt(TOKENIZER, "hi", raw=True)) == "hi"
+    assert TOKENIZER.decode(encode_prompt(TOKENIZER, read_conversation("hi"), raw=False)) == "Q: hi\nA:"
+    assert TOKENIZER.decode(encode_prompt(TOKENIZER, read_conversation("hi"), raw=True)) == "hi"

@@ -1,0 +1,88 @@
+"""Presets: choosing one, swapping its drafts, and reading saved ones."""
+
+import json
+
+import pytest
+
+import decoding
+from decoding import DraftraceError
+from decoding.models.checkpoint import Checkpoint
+from decoding.models.presets import Preset, choose_preset, default_preset, find_preset, preset_path, save_preset
+from decoding.runtime import devices
+from decoding.runtime.weights import Shape
+from tests import tiny
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("DRAFTRACE_HOME", str(tmp_path))
+    (tmp_path / "presets").mkdir()
+
+
+@pytest.mark.parametrize(
+    ("device", "free_gb", "name"),
+    [
+        ("cuda", 80, "qwen3-8b"),
+        ("cuda", 22, "qwen3-4b"),
+        ("cuda", 8, "smollm2"),
+        ("cpu", 14, "smollm2"),
+        ("cpu", 3, "small"),
+    ],
+)
+def test_the_default_preset_fits_the_machine(monkeypatch, device, free_gb, name):
+    monkeypatch.setattr("decoding.models.presets.default_device", lambda: devices.torch.device(device))
+    monkeypatch.setattr("decoding.models.presets.free_memory", lambda _: free_gb * 1e9)
+    assert default_preset().name == name
+
+
+def test_a_preset_takes_other_drafts(tmp_path, family):
+    adapter = tmp_path / "mine.safetensors"
+    tiny.random_adapter(Shape.of(Checkpoint.open(family.draft).config)).save(adapter)
+    save_preset(Preset(**family._asdict(), settings={"max_new_tokens": 5}), "tiny")
+    lineup = decoding.load("tiny", pard=str(adapter)).lineup
+    assert (lineup.adapter_path, lineup.checkpoints["draft"].name) == (adapter, family.draft)
+    assert (lineup.preset.name, lineup.preset.settings) == ("tiny", {"max_new_tokens": 5})
+    assert choose_preset("tiny", None, "other", None).pard == family.pard
+    assert lineup.preset.with_drafts("other", None).pard is None  # an adapter belongs to its draft
+    with pytest.raises(DraftraceError, match="not both"):
+        choose_preset("tiny", "other", None, None)
+
+
+def test_only_what_was_tuned_counts_as_tuned():
+    preset = find_preset("small").with_tuning(["pard"], {"pard_k": 3}, "cpu")
+    assert (preset.tuning_of(["baseline", "pard"]), preset.tuning_of(["pard", "card"])) == ("tuned", "calibrated")
+    preset = preset.with_tuning(["card"], {"card_width": 2}, "cpu")
+    save_preset(preset, "small")
+    assert find_preset("small") == preset
+    assert (preset.tuned_methods, preset.settings) == (["pard", "card"], {"pard_k": 3, "card_width": 2})
+    assert preset.with_drafts(None, "mine.safetensors").tuned_methods == ["card"]
+    assert preset.with_tuning(["card"], {"card_width": 8}, "cuda").settings == {"card_width": 8}
+
+
+def test_a_preset_that_the_first_release_saved():
+    stored = json.loads((tiny.FIXTURES / "preset-v1.json").read_text())
+    preset_path("mine").write_text(json.dumps(stored))
+    preset = find_preset("mine")
+    assert preset.model_dump(include=set(stored)) == stored
+    assert preset.on("cuda") == preset
+    assert preset.tuning_of(["baseline", "speculative", "pard", "card"]) == "tuned"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("[]", "should be an object"),
+        ("null", "should be an object"),
+        ("", "not valid JSON"),
+        ("{}", "target is missing"),
+        ('{"target": ""}', "target"),
+        ('{"target": 5}', "target should be a valid string"),
+        ('{"target": "a", "settings": []}', "settings should be"),
+        ('{"target": "a", "settings": {"pard_k": 0}}', "pard_k"),
+        ('{"target": "a", "setings": {}}', "no setting called 'setings'"),
+    ],
+)
+def test_nonsense_is_refused_with_its_file(content, message):
+    preset_path("mine").write_text(content)
+    with pytest.raises(DraftraceError, match=f"mine.json.*{message}"):
+        find_preset("mine")
