@@ -105,6 +105,8 @@ def claim_folder(folder: Path, job: dict[str, Any]) -> None:
         write_text(path, json.dumps(job, indent=2))
         return
     earlier = parse_json(path.read_bytes(), str(path))
+    if not isinstance(earlier, dict):
+        raise DraftraceError(f"{path} is damaged. Remove {folder} to start again, or choose another output.")
     if changed := [key for key in job if earlier.get(key) != job[key]]:
         raise DraftraceError(
             f"{folder} holds the work of a run with other {', '.join(changed)}. "

@@ -6,12 +6,13 @@ from pathlib import Path
 from app.cli import output
 from app.cli.arguments import add_options, given
 from decoding.adapt.recipe import Recipe
-from decoding.bench.prompts import read_prompts
+from decoding.bench.prompts import read_prompt_file
 from decoding.errors import DraftraceError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("prompts", type=Path, metavar="PROMPT_FILE", help="Text, CSV, JSON or JSONL.")
+    parser.add_argument("prompts", type=Path, metavar="PROMPT_FILE", help="Text, CSV, JSON, JSONL or Parquet.")
+    parser.add_argument("--column", metavar="NAME", help="Where the prompt is in a row, if the guess is wrong.")
     text = "The adapter file, or with --full the checkpoint's folder. Work in progress goes to OUT.work."
     parser.add_argument("--out", type=Path, required=True, help=text)
     parser.add_argument(
@@ -21,16 +22,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    recipe, prompts = Recipe(**given(arguments, Recipe)), read_prompts(arguments.prompts)
+    recipe, file = Recipe(**given(arguments, Recipe)), read_prompt_file(arguments.prompts, column=arguments.column)
     if arguments.save_every < 1:
         raise DraftraceError(f"--save-every should be at least 1, not {arguments.save_every}.")
     from decoding.adapt.train import adapt
     from decoding.processes import start_accelerator
 
     with start_accelerator() as accelerator, output.progress_bar(quiet=not accelerator.is_main_process) as progress:
-        score = adapt(
-            prompts, recipe, arguments.out.absolute(), accelerator, save_every=arguments.save_every, progress=progress
-        )
+        for line in file.describe() if accelerator.is_main_process else []:
+            output.say(line, "dim")
+        out, every = arguments.out.absolute(), arguments.save_every
+        score = adapt(file.prompts, recipe, out, accelerator, save_every=every, progress=progress, warn=output.say)
     if score:
         positions = [str(position + 1) for position in range(recipe.k)]
         output.print_table(

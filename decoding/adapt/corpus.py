@@ -56,14 +56,13 @@ def answer_prompts(
     progress: Progress,
 ) -> list[Answer]:
     """Each batch is one file in `folder`, so processes share the work and a restart skips what is done."""
-    encoded = [encode_prompt(writer.tokenizer, read_conversation(prompt.content), raw=recipe.raw) for prompt in prompts]
+    room = min(writer.context_length, draft.context_length, MAX_POSITIONS)
+    encoded = [_encode(prompt, writer, recipe, room) for prompt in prompts]
     longest = max(map(len, encoded)) + recipe.answer_tokens
-    if longest > (room := min(writer.context_length, draft.context_length, MAX_POSITIONS)):
-        raise DraftraceError(f"The longest prompt and its answer take {longest} tokens; the models hold {room}.")
     size = min(_BATCH, _BATCH_TOKENS // longest)
     paths = {start: folder / f"{start:07d}.json" for start in range(0, len(encoded), size)}
     own = list(paths)[accelerator.process_index :: accelerator.num_processes]
-    if missing := [start for start in own if not paths[start].exists()]:
+    if missing := [start for start in own if not _is_whole(paths[start])]:
         runner = load_runner(writer, accelerator.device, progress=progress)
         for done, start in enumerate(missing, start=len(own) - len(missing)):
             progress(f"Writing {folder.name} answers", done, len(own))
@@ -81,3 +80,21 @@ def answer_prompts(
     rows = draft.text_config.vocab_size  # a padded writer may pick an id that the draft lacks
     stored = (row for path in paths.values() for row in json.loads(path.read_bytes()))
     return [Answer([token if token < rows else 0 for token in tokens], length) for tokens, length in stored]
+
+
+def _encode(prompt: Prompt, writer: Checkpoint, recipe: Recipe, room: int) -> list[int]:
+    try:
+        ids = encode_prompt(writer.tokenizer, read_conversation(prompt.content), raw=recipe.raw)
+        if (length := len(ids) + recipe.answer_tokens) > room:
+            raise DraftraceError(f"The prompt and its answer take {length} tokens; the models hold {room}.")
+    except DraftraceError as error:
+        raise DraftraceError(f"{prompt.place}: {error}" if prompt.place else str(error)) from None
+    return ids
+
+
+def _is_whole(path: Path) -> bool:
+    """A batch that is missing or cut short is written again, with the same seed."""
+    try:
+        return isinstance(json.loads(path.read_bytes()), list)
+    except (OSError, ValueError):
+        return False

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from transformers import AutoModelForCausalLM
 
 from decoding.adapt.answers import Answer
 from decoding.adapt.cod import Packing, pack
+from decoding.adapt.saving import replacing_files
 from decoding.errors import DraftraceError
-from decoding.models.checkpoint import Checkpoint, reading
+from decoding.models.checkpoint import Checkpoint
+from decoding.models.loading import load_model
 from decoding.runtime.general import attention_masks
 
 
@@ -22,12 +23,7 @@ class FullStudent(nn.Module):
     def __init__(self, draft: Checkpoint, device: torch.device, answers: Iterable[Answer]) -> None:
         super().__init__()
         self.draft = draft
-        draft.fetch_weights()
-        with reading(draft.name):
-            model: Any = AutoModelForCausalLM.from_pretrained(
-                draft.folder, dtype=torch.float32, trust_remote_code=False
-            )
-        self.model: Any = model.to(device)
+        self.model: Any = load_model(draft, torch.float32, []).to(device)
         self.mask_token = _spare_token(draft, {token for answer in answers for token in answer.tokens})
 
     def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
@@ -55,8 +51,9 @@ class FullStudent(nn.Module):
     def save(self, path: Path, recipe: dict[str, Any]) -> None:
         """An ordinary checkpoint whose config names the mask token, as the published drafts do."""
         self.model.config.update({"pard_token": self.mask_token, "spd_type": "pard"})
-        self.model.to(self.draft.stored_dtype).save_pretrained(path)
-        self.draft.tokenizer.save_pretrained(path)
+        with replacing_files(path) as scratch:
+            self.model.to(self.draft.stored_dtype).save_pretrained(scratch)
+            self.draft.tokenizer.save_pretrained(scratch)
 
 
 def _spare_token(draft: Checkpoint, used: set[int]) -> int:

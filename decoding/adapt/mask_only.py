@@ -11,6 +11,7 @@ from decoding.adapt.answers import Answer
 from decoding.adapt.cod import Packing, pack
 from decoding.adapt.muon import Muon
 from decoding.models.checkpoint import Checkpoint
+from decoding.models.compatibility import weights_digest
 from decoding.models.loading import load_weights
 from decoding.runtime.adapter import Adapter, tensor_shapes
 from decoding.runtime.cpu.kernels import Linear, NativeLinear, choose_kernel
@@ -54,6 +55,7 @@ class MaskOnlyStudent(nn.Module):
         native = device.type == "cpu" and choose_kernel(draft.stored_dtype) is NativeLinear
         self.weights = load_weights(draft, device, kernel=_FrozenNative if native else Linear)
         self.header = {"base_model": draft.name, "base_revision": draft.revision, "rank": rank}
+        self.header["base_digest"] = weights_digest(draft)
         shapes = tensor_shapes(self.weights.shape, rank)
         self.names = list(shapes)
         self.values = nn.ParameterList(torch.zeros(shape, device=device) for shape in shapes.values())

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import random
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,11 @@ from decoding.adapt.corpus import answer_prompts, split
 from decoding.adapt.full import FullStudent
 from decoding.adapt.mask_only import MaskOnlyStudent
 from decoding.adapt.recipe import Recipe
+from decoding.adapt.saving import Checkpoints
 from decoding.adapt.score import Score, Student, score
 from decoding.bench.prompts import Prompt
 from decoding.errors import DraftraceError
-from decoding.files import check_writable, claim_folder, replacing
+from decoding.files import check_writable, claim_folder
 from decoding.models import compatibility
 from decoding.models.checkpoint import Checkpoint
 from decoding.progress import Progress, silent
@@ -38,13 +40,14 @@ def adapt(
     *,
     save_every: int = 25,
     progress: Progress = silent,
+    warn: Callable[[str], None] = warnings.warn,
 ) -> Score | None:
     """Train and write `out`; the main process returns its score. Called again, it resumes from `out`.work."""
-    draft = Checkpoint.open(recipe.draft)
-    writer = Checkpoint.open(recipe.answers_from) if recipe.answers_from else draft
-    target = Checkpoint.open(recipe.target) if recipe.target else writer
+    draft, writer, target = _open_models(recipe)
     _check(recipe, out, draft, [writer, target])
     start = _starting_adapter(recipe, draft)
+    for note in compatibility.adapter_notes(start, draft) if start and accelerator.is_main_process else []:
+        warn(note)
     training, held_out = split(prompts, recipe)
 
     work = out.with_name(out.name + ".work")
@@ -66,13 +69,22 @@ def adapt(
             if recipe.full
             else MaskOnlyStudent(draft, device, recipe.rank, start)
         )
-        for step, loss in _train(student, answers, recipe, accelerator, work / "checkpoint.pt", save_every):
+        checkpoints = Checkpoints(work, accelerator, warn)
+        for step, loss in _train(student, answers, recipe, accelerator, checkpoints, save_every):
             progress("Training" if loss is None else f"Training, loss {loss:.3f}", step, recipe.steps)
     if not accelerator.is_main_process:
         return None
     student.save(out, recipe.model_dump())
     progress("Scoring on held-out prompts", 0, 1)
     return score(student, exam, recipe.k)
+
+
+def _open_models(recipe: Recipe) -> tuple[Checkpoint, Checkpoint, Checkpoint]:
+    """The draft, the model that writes the training answers, and the one that writes the held-out ones."""
+    draft = Checkpoint.open(recipe.draft)
+    writer, target = (Checkpoint.open(name) if name else None for name in (recipe.answers_from, recipe.target))
+    draft = draft.drafting_for(target or writer or draft)
+    return draft, writer or draft, target or writer or draft
 
 
 def _check(recipe: Recipe, out: Path, draft: Checkpoint, writers: list[Checkpoint]) -> None:
@@ -101,17 +113,17 @@ def _starting_adapter(recipe: Recipe, draft: Checkpoint) -> Adapter | None:
 
 
 def _train(
-    student: Student, answers: list[Answer], recipe: Recipe, accelerator: Accelerator, checkpoint: Path, save_every: int
+    student: Student,
+    answers: list[Answer],
+    recipe: Recipe,
+    accelerator: Accelerator,
+    checkpoints: Checkpoints,
+    save_every: int,
 ) -> Iterator[tuple[int, float | None]]:
     """Yield (steps done, loss per answer token). A step's data depends on its number alone, so a resume is exact."""
     peak = recipe.learning_rate or student.learning_rate
-    optimizer, done = student.optimizer(peak), 0
-    if checkpoint.exists():
-        state = torch.load(checkpoint, map_location="cpu", weights_only=True)
-        student.load_state_dict(state["student"])
-        optimizer.load_state_dict(state["optimizer"])
-        done = state["steps"]
-    model, optimizer = accelerator.prepare(student.train(), optimizer)
+    model, optimizer = accelerator.prepare(student.train(), student.optimizer(peak))
+    done = checkpoints.restore(student, optimizer)
     shares, per_step = cod_shares(recipe.k, recipe.ratio, recipe.min_ratio), recipe.batch * accelerator.num_processes
     yield done, None
 
@@ -131,11 +143,8 @@ def _train(
             raise DraftraceError(f"Training diverged at step {step + 1}. Run it again with a lower --learning-rate.")
         optimizer.step()
         optimizer.zero_grad()
-        if accelerator.is_main_process and ((step + 1) % save_every == 0 or step + 1 == recipe.steps):
-            with replacing(checkpoint) as scratch:
-                torch.save(
-                    {"student": student.state_dict(), "optimizer": optimizer.state_dict(), "steps": step + 1}, scratch
-                )
+        if (step + 1) % save_every == 0 or step + 1 == recipe.steps:
+            checkpoints.save(step + 1)
         yield step + 1, total
 
 

@@ -1,7 +1,10 @@
 """Conditional drop-token training."""
 
+import errno
 import itertools
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -17,6 +20,7 @@ from decoding.adapt.cod import cod_shares, pack
 from decoding.adapt.corpus import split
 from decoding.adapt.full import FullStudent
 from decoding.adapt.mask_only import MaskOnlyStudent
+from decoding.adapt.muon import Muon
 from decoding.adapt.recipe import Recipe
 from decoding.adapt.train import adapt
 from decoding.bench.prompts import Prompt
@@ -96,9 +100,9 @@ def test_held_out_prompts_are_never_trained_on():
     assert {prompt.category for prompt in held_out} == {"odd", "even"}
 
 
-def train(family, out, progress=lambda *_: None, **recipe):
+def train(family, out, progress=lambda *_: None, prompts=PROMPTS, **recipe):
     recipe = {"draft": family.draft, "k": 3, "steps": 6, "answer_tokens": 16, "temperature": 0} | recipe
-    return adapt(PROMPTS, Recipe(**recipe), out, Accelerator(cpu=True), save_every=2, progress=progress)
+    return adapt(prompts, Recipe(**recipe), out, Accelerator(cpu=True), save_every=2, progress=progress)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +135,7 @@ def test_an_interrupted_run_resumes_to_the_same_adapter(tmp_path, family, monkey
             monkeypatch.setattr(torch, "save", half_written)
 
     def half_written(state, path):
-        path.write_bytes(b"half")
+        Path(path).write_bytes(b"half")
         raise KeyboardInterrupt
 
     train(family, tmp_path / "whole")
@@ -142,6 +146,117 @@ def test_an_interrupted_run_resumes_to_the_same_adapter(tmp_path, family, monkey
     train(family, tmp_path / "resumed", lambda label, done, total: reports.append((label, done)))
     assert reports[0] == ("Training", 4)
     torch.testing.assert_close(load_file(tmp_path / "resumed"), load_file(tmp_path / "whole"), atol=0, rtol=0)
+
+
+def steps_reported(family, out, **recipe):
+    steps = []
+    train(family, out, lambda label, done, total: steps.append((label.partition(",")[0], done)), **recipe)
+    return [done for label, done in steps if label == "Training"], {label for label, _ in steps}
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+@pytest.mark.parametrize("full", [False, True], ids=["adapter", "full"])
+def test_a_full_disk_gives_a_message_and_keeps_the_last_checkpoint(tmp_path, family, monkeypatch, full):
+    save = torch.save
+
+    def fill(label, done, total):
+        if label.startswith("Training") and done == 5:
+            monkeypatch.setattr(torch, "save", lambda state, path: save(state, "/dev/full"))
+
+    if not Path("/dev/full").exists():
+        pytest.skip("needs /dev/full")
+    with pytest.raises(DraftraceError, match=r"Can't write .*step-0000006: .*step-0000004 is kept"):
+        train(family, tmp_path / "out", fill, full=full)
+    monkeypatch.undo()
+    assert not list((tmp_path / "out.work").glob(".*.part"))
+    assert steps_reported(family, tmp_path / "out", full=full)[0] == [4, 5, 6]
+
+
+def test_a_result_that_cannot_be_written_leaves_the_earlier_one(tmp_path, family, monkeypatch):
+    def no_room(*args, **options):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    train(family, tmp_path / "out", full=True, steps=2, learning_rate=0.01)
+    before = (tmp_path / "out" / "model.safetensors").read_bytes()
+    monkeypatch.setattr("transformers.PreTrainedTokenizerBase.save_pretrained", no_room)
+    with pytest.raises(DraftraceError, match=r"No space left on device\. The training is kept"):
+        train(family, tmp_path / "out", full=True, learning_rate=0.01)
+    assert (tmp_path / "out" / "model.safetensors").read_bytes() == before
+
+
+def test_truncated_work_gives_way_to_the_last_good_checkpoint(tmp_path, family):
+    out, work = tmp_path / "out", tmp_path / "out.work"
+    train(family, out, temperature=0.5)
+    whole = out.read_bytes()
+    cut_short(work / "step-0000006" / "optimizer.bin")
+    cut_short(work / "training" / "0000000.json")
+    with pytest.warns(match="step-0000006 is damaged, so training goes on from step 4"):
+        train(family, out, temperature=0.5)
+    assert out.read_bytes() == whole
+    assert sorted(path.name for path in work.glob("step-*")) == ["step-0000004", "step-0000006"]
+    for path in work.glob("step-*/pytorch_model.bin"):
+        cut_short(path)
+    with pytest.raises(DraftraceError, match="no good one before it"):
+        train(family, out, temperature=0.5)
+
+
+@pytest.fixture
+def stored_run(tmp_path, family, monkeypatch):
+    """A run of version 0.1, stopped after step 5 of 6 with a checkpoint at step 4."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(family.draft, "draft")
+    shutil.copytree(tiny.FIXTURES / "training-v1.work", "out.work")
+    return {"draft": "draft", "rank": 2, "temperature": 0.5}
+
+
+def test_a_stored_version_1_run_resumes_whole(tmp_path, family, stored_run):
+    stored = torch.load(tmp_path / "out.work" / "checkpoint.pt")
+    train(family, tmp_path / "out", **stored_run, steps=4)
+    names = MaskOnlyStudent(Checkpoint.open("draft"), CPU, 2).names
+    expected = {name: stored["student"][f"values.{index}"].bfloat16() for index, name in enumerate(names)}
+    torch.testing.assert_close(load_file(tmp_path / "out"), expected, atol=0, rtol=0)
+
+    momenta = []
+
+    def spy(self, closure=None):
+        momenta.append([self.state[value]["momentum"].clone() for value in self.param_groups[0]["params"]])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Muon, "step", spy)
+        steps, labels = steps_reported(family, tmp_path / "out", **stored_run)
+    assert (steps, labels) == ([4, 5, 6], {"Training", "Scoring on held-out prompts"})  # no answer is written again
+    torch.testing.assert_close(momenta[0], [state["momentum"] for state in stored["optimizer"]["state"].values()])
+
+
+def test_a_stored_run_whose_checkpoint_is_cut_short(tmp_path, family, stored_run):
+    cut_short(tmp_path / "out.work" / "checkpoint.pt")
+    with pytest.raises(DraftraceError, match=r"checkpoint\.pt is damaged or cut short"):
+        train(family, tmp_path / "out", **stored_run)
+
+
+def test_conversations_are_answered_whole(tmp_path, family):
+    prompts = [
+        Prompt([{"role": "system", "content": f"Rule {n}"}, {"role": "user", "content": "Go"}]) for n in range(5)
+    ]
+    train(family, tmp_path / "out", prompts=prompts, steps=1)
+    answers = [row for path in (tmp_path / "out.work").glob("*/0*.json") for row in json.loads(path.read_text())]
+    asked = sorted(tiny.byte_tokenizer().decode(tokens[:length]) for tokens, length in answers)
+    assert asked == [f"Q: Rule {n}\nQ: Go\nA:" for n in range(5)]
+    with pytest.raises(DraftraceError, match=r"a\.txt, line 6: The prompt and its answer take"):
+        train(family, tmp_path / "long", prompts=[*prompts, Prompt("x" * 7000, place="a.txt, line 6")])
+
+
+def test_an_adapter_for_another_model_of_the_same_shape_is_noted(tmp_path, family):
+    def notes(draft, adapter):
+        return " ".join(decoding.load(target=family.target, draft=str(draft), pard=str(adapter)).runners["pard"].notes)
+
+    train(family, tmp_path / "out", steps=1)
+    assert "trained for" not in notes(shutil.copytree(family.draft, tmp_path / "moved"), tmp_path / "out")
+    assert f"trained for other weights, those of {family.draft}" in notes(family.target, tmp_path / "out")
+    assert "The adapter was trained for" in notes(family.draft, tiny.FIXTURES / "adapter-v1.safetensors")
 
 
 def test_training_goes_on_from_an_adapter(tmp_path, family):
