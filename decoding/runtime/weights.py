@@ -30,7 +30,7 @@ def is_tuned_layout(config: Any) -> bool:
         and config.rope_parameters["rope_type"] in ("default", "linear", "llama3", "yarn")
         and config.rope_parameters.get("partial_rotary_factor", 1) == 1
         and set(getattr(config, "layer_types", None) or []) <= {"full_attention"}
-        and getattr(config, "quantization_config", None) is None
+        and not getattr(config, "is_heterogeneous", False)
     )
 
 

@@ -10,11 +10,13 @@
 #include <immintrin.h>
 
 #if LANES == 16 ? defined(__AVX512VNNI__) : defined(__AVXVNNI__)
-#define OFFSET 128 /* VNNI multiplies unsigned by signed bytes, so the weights are stored this much higher */
+#define VNNI 1
 #else
-#define OFFSET 0
+#define VNNI 0
 #endif
-#define INT8_TILE (LANES == 16 ? 12 : OFFSET ? 6 : 4)
+#define INT8_TILE (LANES == 16 ? 12 : VNNI ? 6 : 5)
+#define OFFSET 128               /* the instructions multiply unsigned by signed bytes, so weights are stored higher */
+#define LEVELS (VNNI ? 127 : 64) /* an input's largest size. Without VNNI, two products must sum within 16 bits */
 
 typedef struct {
     union { int8_t values[GROUP]; int32_t fours[GROUP / 4]; };
@@ -22,19 +24,16 @@ typedef struct {
     int32_t start; /* a sum starts here, which cancels OFFSET */
 } Int8Group;
 
-/* sum + each lane's four products. Without VNNI, x takes the weights' signs and they go unsigned. */
+/* sum + each lane's four products. */
 INLINE Ints add_products(Ints sum, Ints w, Ints x) {
-#if LANES == 16 && OFFSET
+#if LANES == 16 && VNNI
     return (Ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)w, (__m512i)x);
 #elif LANES == 16
-    __m512i flipped = _mm512_mask_sub_epi8((__m512i)x, _mm512_movepi8_mask((__m512i)w), (__m512i){0}, (__m512i)x);
-    __m512i pairs = _mm512_maddubs_epi16(_mm512_abs_epi8((__m512i)w), flipped);
-    return sum + (Ints)_mm512_madd_epi16(pairs, _mm512_set1_epi16(1));
-#elif OFFSET
+    return sum + (Ints)_mm512_madd_epi16(_mm512_maddubs_epi16((__m512i)w, (__m512i)x), _mm512_set1_epi16(1));
+#elif VNNI
     return (Ints)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)w, (__m256i)x);
 #else
-    __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8((__m256i)w), _mm256_sign_epi8((__m256i)x, (__m256i)w));
-    return sum + (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+    return sum + (Ints)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)w, (__m256i)x), _mm256_set1_epi16(1));
 #endif
 }
 
@@ -43,7 +42,7 @@ INLINE void int8_tile(const int tokens, const Ints *w, int groups, const Int8Gro
     UNROLLED for (int v = 0; v < 2 * tokens; v++) sums[v] = (Floats){0};
     for (int g = 0; g < groups; g++, x += stride) {
         Ints sum[12][2];
-        UNROLLED for (int t = 0; t < tokens; t++) sum[t][0] = sum[t][1] = (Ints){0} + (OFFSET ? x[t].start : 0);
+        UNROLLED for (int t = 0; t < tokens; t++) sum[t][0] = sum[t][1] = (Ints){0} + x[t].start;
         _Pragma("GCC unroll 1") for (int k = 0; k < GROUP / 4; k++, w += 2) {
             UNROLLED for (int v = 0; v < 2; v++, ahead.from += ahead.step) __builtin_prefetch(ahead.from);
             UNROLLED for (int t = 0; t < tokens; t++)
@@ -70,14 +69,14 @@ INLINE void quantise_group(const Group *x, Int8Group *restrict to) {
         memcpy(&bits, x->values + k, sizeof bits);
         top.bits = (bits & INT32_MAX) > top.bits ? bits & INT32_MAX : top.bits;
     }
-    float factor = top.value > 1e-30f ? 127 / top.value : 0;
+    float factor = top.value > 1e-30f ? LEVELS / top.value : 0;
     int32_t sum = 0;
     for (int k = 0; k < GROUP; k++) {
         int32_t value = (int32_t)rintf(x->values[k] * factor);
         to->values[k] = value;
         sum += value;
     }
-    to->scale = top.value / 127;
+    to->scale = top.value / LEVELS;
     to->start = -OFFSET * sum;
 }
 

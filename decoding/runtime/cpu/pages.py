@@ -25,7 +25,7 @@ _blocks = _Blocks()
 
 def zeros(size: int) -> Tensor:
     """`size` bytes, starting on a cache line."""
-    block = _blocks.latest and _blocks.latest()
+    block = None if _blocks.latest is None else _blocks.latest()
     if block is None or _blocks.used + size > len(block):
         block = mmap.mmap(-1, max(_BLOCK, size + -size % _PAGE) + _PAGE, flags=mmap.MAP_PRIVATE)
         with contextlib.suppress(AttributeError, OSError):
