@@ -1,10 +1,11 @@
 """A Chromium for the tests, and a record of what a page complained about and asked for."""
 
-import shutil
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from playwright.sync_api import sync_playwright
+
+from app.gif import installed_chromium
 
 QUIET = [
     "--disable-background-networking",
@@ -18,9 +19,8 @@ QUIET = [
 @contextmanager
 def chromium():
     """The Chromium on PATH, else Playwright's own. Playwright allows one at a time: use module scope at most."""
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=QUIET)
+        browser = playwright.chromium.launch(executable_path=installed_chromium(), args=QUIET)
         try:
             yield browser
         finally:

@@ -173,7 +173,7 @@ export function createPlayer(element, { plotlyUrl, sources, ...options } = {}) {
     root.classList.remove("vacant");
     playhead.course = range
       ? lessonCourse(range.lane, range.from, range.to)
-      : raceCourse(trace, cards, named.length ? named : lanes, () => playhead.speed);
+      : raceCourse(trace, cards, named.length ? named : lanes, playhead);
     if (!playhead.growing) playhead.end = playhead.course.end();
     refresh();
   }

@@ -1,11 +1,32 @@
-"""The page's numbers are the library's, and its words follow from them."""
+"""The player's numbers are the library's, on one set of cases, and its words follow from them."""
 
 import json
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.player.traces import delivered, edited, lane_of, lane_view, paced, save, seek
+from app.export import chrome_trace
+from decoding import Trace
+from decoding.files import ASSETS
+from decoding.trace import metrics, standing
+from tests.player.traces import delivered, edited, lane_of, lane_view, open_drawer, paced, seek
+
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "trace-v1.json"
+
+# Every figure that both languages compute.
+FIGURES = """async (json) => {
+    const [{ readTrace }, metrics, standing, { chromeTrace }] = await Promise.all(
+        ["model/trace", "model/metrics", "model/standing", "export/chrome-trace"].map((name) => import(`/${name}.js`)));
+    const trace = readTrace(json);
+    return JSON.stringify({
+        summaries: trace.lanes.map((lane) => lane.summary),
+        outcomes: trace.lanes.map((lane) => metrics.treeOutcomes(lane.rounds)),
+        noise: trace.lanes.map(standing.noise),
+        leaders: standing.leaders(trace).map(({ id }) => id),
+        chrome: JSON.parse(chromeTrace(trace)),
+    });
+}"""
 
 
 def differing(value):
@@ -31,113 +52,163 @@ def treeless(value):
         round_["tree"] = None if index % 2 else round_["tree"] | {"root": 10**6, "query": [7, 7]}
 
 
-def only(*methods):
-    return lambda value: value.update(lanes=[lane_of(value, method) for method in methods])
+def only(*ids):
+    return lambda value: value.update(lanes=[lane_of(value, id_) for id_ in ids])
+
+
+def twins(slowdown, jitter=0, rounds=32):
+    """The baseline, and a twin whose passes take longer, and in turn longer and shorter by `jitter` of that."""
+
+    def change(value):
+        first = lane_of(value, "baseline")
+        first["rounds"] = first["rounds"][:rounds]
+        second, now = json.loads(json.dumps(first)) | {"id": "twin", "label": "Twin", "baseline": False}, 0
+        for index, round_ in enumerate(second["rounds"]):
+            end = now + 0.1001 * slowdown * (1 + jitter * (-1) ** index)
+            round_["spans"][0].update(start=now, end=end)
+            round_.update(start=now, end=(now := end))
+        value["lanes"] = [first, second]
+
+    return change
 
 
 VARIATIONS = [
-    (lambda _: None, "Identical output"),
-    (differing, "Output differs"),
-    (shorter, "Output differs"),
+    (differing, "The texts differ"),
+    (shorter, "The texts differ"),
     (stopped, "No difference so far"),
     (unstarted, "No difference so far"),
-    (treeless, "Identical output"),
-    (only("card", "pard"), "No baseline to compare with"),
-    (only("baseline"), "Nothing to compare"),
+    (treeless, "The same 32 tokens"),
+    (only("card", "pard"), "The same 32 tokens"),
+    (only("baseline"), ""),
+]
+# With a jitter of a half, the twin's noise is 0.5 / sqrt(31), so a tie reaches 17.6%. With two rounds it reaches 27.7%.
+TIES = [
+    (twins(1.04), True),
+    (twins(1.06), False),
+    (twins(1.17, jitter=0.5), True),
+    (twins(1.18, jitter=0.5), False),
+    (twins(1.27, rounds=2), True),
+    (twins(1.28, rounds=2), False),
 ]
 
 
-def test_summaries_equal_the_librarys_whatever_lanes_ran(mount, race, turns):
-    page = mount()
-    for trace, badge in [(turns, "Identical output"), *((edited(race, change), badge) for change, badge in VARIATIONS)]:
+def test_python_and_the_player_compute_the_same_figures(mount, race, crowd):
+    stored = [Trace.load(path) for path in (FORMAT_1, *sorted((ASSETS / "recordings").glob("*.json")))]
+    page, outcomes = mount(), set()
+    for trace in [race, crowd, *stored, *(edited(race, change) for change, _ in VARIATIONS + TIES)]:
         value = json.loads(trace.to_json())
         for lane in value["lanes"]:
             lane["summary"]["speedup"] = 99  # stored figures are never trusted
-        assert page.evaluate("(json) => player.open(json)", json.dumps(value))
-        for time in (0.15, 1e9):
-            seek(page, time)
-        expect(page.locator(".identity")).to_contain_text(badge)
-        assert not {"NaN", "undefined", "Infinity"} & set(page.locator(".draftrace").inner_text().split())
-        for lane, saved in zip(trace.lanes, json.loads(save(page, "Save JSON"))["lanes"], strict=True):
-            expected = lane.summary.model_dump()
-            assert saved["summary"].keys() == expected.keys()
-            for name, figure in expected.items():
-                assert saved["summary"][name] == pytest.approx(figure), name
+        figures = json.loads(page.evaluate(FIGURES, json.dumps(value)))
+        for lane, summary in zip(trace.lanes, figures["summaries"], strict=True):
+            assert summary == {name: pytest.approx(figure) for name, figure in lane.summary.model_dump().items()}
+        assert figures["outcomes"] == [metrics.tree_outcomes(lane.rounds) for lane in trace.lanes]
+        assert figures["noise"] == pytest.approx([standing.noise(lane) for lane in trace.lanes], abs=1e-12)
+        assert figures["leaders"] == [lane.id for lane in standing.leaders(trace)]
+        assert figures["chrome"] == json.loads(chrome_trace(trace))
+        outcomes.update(*figures["outcomes"])
+    assert outcomes == {"hit", "miss", "edge", None}
 
 
-def test_the_table_and_the_bars_show_the_summaries(mount, race):
-    page = mount(race, reduced_motion="reduce")
+def test_lanes_too_close_to_call_are_a_tie(mount, race):
+    page = mount()
+    for change, tied in TIES:
+        page.evaluate("(json) => player.open(json, { atEnd: true })", edited(race, change).to_json())
+        lead = "Baseline and Twin tied in this race" if tied else "Baseline won this race"
+        assert page.locator(".sentence").text_content().startswith(lead)
+        assert page.locator(".badge").all_text_contents() == (["Tied", "Tied"] if tied else ["Fastest", ""])
+
+
+def test_any_lanes_play_to_their_end_with_every_drawer(mount, race):
+    page = mount()
+    for change, sameness in VARIATIONS:
+        assert page.evaluate("(json) => player.open(json)", edited(race, change).to_json())
+        text = page.evaluate("""() => [...document.querySelectorAll(".row-head, .drawer-buttons button")]
+            .flatMap((button) => [0.15, 1e9].map((time) => {
+                if (time < 1) button.click();
+                player.seek(time);
+                return document.querySelector(".draftrace").innerText;
+            })).join()""")
+        assert sameness in page.locator(".verdict-aside").text_content()
+        assert [word for word in ("NaN", "undefined", "Infinity") if word in text] == []
+
+
+def test_the_details_show_the_summaries(mount, race):
+    page = mount(race, plots=True)
+    seek(page, 1e9)
+    open_drawer(page, "Details")
+    columns = {"tokens_per_second": "{:.1f}", "speedup": "{:.2f}×", "tokens_per_pass": "{:.2f}"}
     for lane in race.lanes:
-        for name, scale, step in [
-            ("tokens_per_second", 1, 0.1),
-            ("speedup", 1, 0.01),
-            ("tokens_per_pass", 1, 0.01),
-            ("acceptance", 100, 1),
-            ("hit_rate", 100, 1),
-        ]:
-            shown = page.locator(f"[data-figure={name}] [data-method={lane.method}]").text_content()
-            figure = getattr(lane.summary, name)
-            if figure is None:
-                assert shown == "–"
-            else:
-                assert float(shown.strip("×%")) == pytest.approx(scale * figure, abs=0.51 * step)
-        shares = page.locator(f".acceptance [data-method={lane.method}] .share").all_text_contents()
+        for name, form in columns.items():
+            shown = page.locator(f".results [data-lane={lane.id}] [data-figure={name}]").text_content()
+            assert shown == form.format(getattr(lane.summary, name) + 1e-9)
+        shares = page.locator(f".acceptance [data-lane={lane.id}] .share").all_text_contents()
         expected = [100 * share for share in lane.summary.acceptance_by_position]
         assert [float(share[:-1]) for share in shares if share != "–"] == pytest.approx(expected, abs=0.51)
+        for model in ("draft", "target"):
+            blocks = page.locator(f".track[data-lane={lane.id}] .{model}").get_attribute("d").count("M")
+            assert blocks == sum(span.model == model for round_ in lane.rounds for span in round_.spans)
     card = race.lane("card").summary
     both = f"{card.overlap_seconds / card.seconds:.0%} both at once"
-    expect(page.locator(".time-spent [data-method=card]")).to_contain_text(both)
-    expect(lane_view(page, "card").locator(".placement")).to_have_text("overlapped · shared cpu")
+    expect(page.locator(".time-spent [data-lane=card]")).to_contain_text(both)
+    last = "(plot) => plot.data.map(({ y }) => y.at(-1))"
+    tokens, rates = (page.locator(f".{name}-plot .plot-canvas").evaluate(last) for name in ("tokens", "throughput"))
+    assert tokens == [lane.summary.tokens for lane in race.lanes]
+    assert rates == pytest.approx([lane.summary.tokens_per_second for lane in race.lanes])
 
 
-def test_the_verdict_names_the_winner_and_the_slowdowns(mount, race):
-    trace = paced(race, card=0.03, pard=1)
-    page = mount(trace)
-    card, pard = trace.lane("card").summary, trace.lane("pard").summary
+def test_the_verdict_waits_for_the_finish_and_says_who_won_and_why(mount, race):
+    def verdict(trace):
+        page.evaluate("(json) => player.open(json, { atEnd: true })", trace.to_json())
+        return page.locator(".sentence").text_content()
+
+    trace = paced(race, card=0.01, pard=1)
+    page, card, pard = mount(trace), trace.lane("card").summary, trace.lane("pard").summary
+    seek(page, pard.seconds - 0.001)
+    assert "CARD" not in page.locator(".verdict").text_content()
+    assert set(page.locator(".badge, .speedup").all_text_contents()) == {""}
+    page.get_by_role("button", name="Skip to the finish").click()
     sentence = page.locator(".sentence").text_content()
-    assert sentence.startswith(f"CARD won at {card.speedup:.2f}× the baseline: it delivered {card.tokens_per_pass:.1f}")
-    assert f"PARD ({pard.speedup:.2f}×" in sentence.split(";")[1]
-    assert sentence.endswith("slower than the baseline.")
-    expect(page.locator(".lane:has(.fastest:visible)")).to_have_attribute("data-method", "card")
+    assert sentence.startswith(f"CARD won this race, {card.speedup:.2f}× as fast as Baseline.")
+    assert f"({card.tokens_per_pass:.1f} against" in sentence
+    assert f"({1000 * card.seconds / card.target_passes:.0f} ms against" in sentence
+    assert sentence.endswith("PARD ran slower than Baseline: guessing didn't pay.")
+    expect(lane_view(page, "card").locator(".badge")).to_have_text("Fastest")
 
-    page.evaluate("(json) => player.open(json)", paced(race, baseline=0.001).to_json())
-    expect(page.locator(".sentence")).to_contain_text("Baseline won")
-    page.evaluate("(json) => player.open(json)", edited(race, stopped).to_json())
-    expect(page.locator(".sentence")).to_contain_text("led when the race was stopped")
+    without_baseline = verdict(edited(trace, only("pard", "card")))
+    assert f"{card.tokens_per_second / pard.tokens_per_second:.2f}× as fast as PARD" in without_baseline
+    assert verdict(paced(race, baseline=0.001)).startswith("Baseline won this race")
+    assert "when this race was stopped" in verdict(edited(race, stopped))
 
-
-def test_a_difference_is_shown_with_its_margin(mount, race):
-    trace = edited(race, differing)
-    warning = mount(trace).locator(".warnings").text_content()
+    verdict(trace := edited(race, differing))
+    warning = page.locator(".verdict .warnings").text_content()
     assert "PARD first differs at token 6" in warning
     assert f"margin there was {trace.lane('pard').summary.first_difference.margin:g}." in warning
-    assert "timed different text" in warning
 
 
-def test_what_if_retimes_the_rounds(mount, race, turns):
-    def projected(method):
-        text = page.locator(f".projected [data-method={method}] .projected-speedup").text_content()
+def test_what_if_retimes_the_rounds(mount, race, crowd):
+    def projected(lane):
+        text = page.locator(f'.projected [data-lane="{lane.id}"] .projected-speedup').text_content()
         return [float(part.strip("≈ ×")) for part in text.split("to")]
 
-    page = mount(race)
+    page, card, pard = mount(race), race.lane("card"), race.lane("pard")
+    open_drawer(page, "What if")
     expect(page.locator(".what-if h2")).to_contain_text("Projection, not a measurement")
-    assert projected("pard") == pytest.approx([race.lane("pard").summary.speedup], abs=0.01)
-    results = page.locator(".results").text_content()
+    assert projected(pard) == pytest.approx([pard.summary.speedup], abs=0.01)
 
-    page.get_by_label("Target pass, ms").fill("20")
-    page.get_by_label("Draft pass, ms").fill("5")
-    card, pard = race.lane("card"), projected("pard")
-    drafting = [5 * (len(round_.spans) - 1) for round_ in card.rounds]
-    assert projected("card") == pytest.approx([32 * 20 / sum(20 + ms for ms in drafting)], abs=0.006)
-    page.get_by_label("Draft on its own device").check()
-    assert projected("card") == pytest.approx([32 * 20 / sum(max(20, ms) for ms in drafting)], abs=0.006)
-    assert projected("pard") == pard
-    page.get_by_label("Target pass, ms").fill("0")
-    assert projected("pard") == pard
-    assert page.locator(".results").text_content() == results
+    page.get_by_label("Large model's pass, ms").fill("20")
+    page.get_by_label("Small model's pass, ms").fill("5")
+    before, drafting = projected(pard), [5 * (len(round_.spans) - 1) for round_ in card.rounds]
+    assert projected(card) == pytest.approx([32 * 20 / sum(20 + ms for ms in drafting)], abs=0.006)
+    page.get_by_label("Small model on its own device").check()
+    assert projected(card) == pytest.approx([32 * 20 / sum(max(20, ms) for ms in drafting)], abs=0.006)
+    page.get_by_label("Large model's pass, ms").fill("0")
+    assert projected(pard) == before
 
-    page.evaluate("(json) => player.open(json)", turns.to_json())
-    [shared] = projected("card")
-    page.get_by_label("Draft on its own device").check()
-    low, high = projected("card")
-    assert shared <= low < high
+    page.evaluate("(json) => player.open(json)", crowd.to_json())
+    open_drawer(page, "What if")
+    topped_up, turns = crowd.lanes[3:5]
+    [shared] = projected(turns)
+    page.get_by_label("Small model on its own device").check()
+    assert shared <= projected(turns)[0] < projected(turns)[1]
+    assert projected(topped_up) == pytest.approx([topped_up.summary.speedup], abs=0.01)  # a top-up is never hidden

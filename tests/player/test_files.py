@@ -2,71 +2,93 @@
 
 import json
 import re
-import subprocess
-import sys
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
-from app.export import chrome_trace, standalone_html, static_site
+from app.export import chrome_trace
 from decoding import DraftraceError, Trace, limits
-from tests.player.traces import edited, lane_view, open_file, save, seek, written
+from decoding.trace.standalone import standalone_html, static_site
+from scripts.generate_player import generated
+from tests.player.traces import edited, open_drawer, open_file, open_rows, save, seek, written
 
-MARKUP = '<b>x</b></span></script><!--a" title="b&amp;{{payload}}$&'
+FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "trace-v1.json"
+MARKUP = '<b>x</b></span></script><!--a" title="b&amp;{{}}$&'
 
 
-def payload(html):
-    return json.loads(re.search(r'<script id="payload" type="application/json">(.*?)</script>', html)[1])
+def embedded(html, name):
+    return json.loads(re.search(f'<script id="{name}" type="application/json">(.*?)</script>', html)[1])
 
 
-def test_a_saved_trace_reopens_to_the_same_picture(mount, race, turns):
-    page = mount(race, reduced_motion="reduce")
-    saved = save(page, "Save JSON")
-    assert Trace.from_json(saved) == race
-    views = page.locator(".views").inner_html()
+def test_the_generated_files_are_current():
+    stale = [path.name for path, text in generated().items() if path.read_text(encoding="utf-8") != text]
+    assert stale == [], "Run `python -m scripts.generate_player`."
+
+
+def test_both_formats_open_whole_and_lose_nothing_when_saved(mount, crowd):
+    page = mount()
+    for text in (FORMAT_1.read_text(encoding="utf-8"), crowd.to_json()):
+        value = json.loads(text) | {"from_the_future": [1]}
+        value["environment"]["peak_memory_bytes"] = 12345
+        assert page.evaluate("(json) => player.open(json)", json.dumps(value))
+        ours, pythons = json.loads(save(page, "Save JSON")), Trace.from_json(json.dumps(value)).model_dump(mode="json")
+        for lane in ours["lanes"] + pythons["lanes"]:
+            del lane["summary"]
+        assert ours == pythons | {"from_the_future": [1]}
+    assert crowd.format_version == 2
+
+
+def test_a_file_opens_in_any_unicode_encoding_and_at_any_size(mount, race, tmp_path):
+    page = mount(race)
+    page.evaluate("addEventListener('draftrace:open', ({ detail }) => (window.byUser = detail.byUser))")
+    text = race.model_copy(update={"prompt": "Grüße, 你好"}).to_json()
     for encoding in ("utf-8", "utf-8-sig", "utf-16"):
-        page.evaluate("(json) => player.open(json)", turns.to_json())
-        open_file(page, saved.encode(encoding))
-        expect(page.locator(".source-label")).to_have_text("race.json")
-        assert page.locator(".views").inner_html() == views
+        open_file(page, text.encode(encoding), f"{encoding}.json")
+        expect(page.locator(".source-label")).to_have_text(f"{encoding}.json")
+        assert page.evaluate("[player.trace().prompt, byUser]") == ["Grüße, 你好", True]
+    large = tmp_path / "large.json"
+    large.write_bytes(text.encode() + b" " * 65 * 2**20)
+    open_drawer(page, "Save or open")
+    page.set_input_files("input[type=file]", large)
+    expect(page.locator(".source-label")).to_have_text("large.json", timeout=60_000)
 
 
 def test_the_page_and_python_export_the_same(mount, race):
-    page = mount(race, plots=True, reduced_motion="reduce")
+    page = mount(race, plots=True)
     chrome = json.loads(save(page, "Save Chrome trace"))
     assert chrome == json.loads(chrome_trace(race))
     passes = [event for event in chrome["traceEvents"] if event["name"] == "target pass"]
     assert sum(event["dur"] for event in passes) / 1e6 == pytest.approx(
         sum(lane.summary.target_seconds for lane in race.lanes), rel=1e-4
     )
-    ours, pythons = payload(save(page, "Save HTML")), payload(standalone_html(race))
-    assert (ours["files"], ours["plotly"]) == (pythons["files"], pythons["plotly"])
-    assert Trace.from_json(json.dumps(ours["recordings"][0][1])) == race
+    html = save(page, "Save HTML")
+    assert embedded(html, "player-sources") == embedded(standalone_html(race), "player-sources")
+    assert Trace.from_json(json.dumps(embedded(html, "payload")["recordings"][0][1])) == race
 
 
-def test_a_static_site_replays_offline_and_saves_itself(visit, tmp_path, race, turns):
+def test_a_static_site_replays_offline_and_saves_itself(visit, tmp_path, race, crowd):
     site, copy = tmp_path / "site.html", tmp_path / "copy.html"
-    site.write_text(static_site({"Overlapped": race, MARKUP: turns}), encoding="utf-8")
-    page = visit(site.as_uri(), offline=True)
-    expect(lane_view(page, "card").locator(".placement")).to_contain_text("overlapped")
+    site.write_text(static_site({"Four lanes": race, MARKUP: crowd}), encoding="utf-8")
+    page = visit(site.as_uri(), offline=True, reduced_motion="reduce")
+    expect(page.locator(".row")).to_have_count(2)
     page.get_by_label("Recording").select_option(label=MARKUP)
     copy.write_text(save(page, "Save HTML"), encoding="utf-8")
     page.close()
 
-    page = visit(copy.as_uri(), offline=True)
+    page = visit(copy.as_uri(), offline=True, reduced_motion="reduce")
     page.wait_for_selector(".js-line", state="attached")
-    expect(lane_view(page, "card").locator(".placement")).to_contain_text("taking turns")
-    seek(page, 1e9)
-    assert written(page, "card") == turns.lane("card").text
+    expect(page.locator(".row")).to_have_count(6)
+    assert written(page, crowd.lanes[1].id) == crowd.lanes[1].text
 
 
-def test_markup_stays_text(visit, tmp_path, race):
+def test_markup_stays_text(visit, tmp_path, crowd):
     def mark(value, key=None):
         if isinstance(value, dict):
             value.update({name: mark(item, name) for name, item in value.items() if name != "summary"})
         elif isinstance(value, list):
             return [mark(item, key) for item in value]
-        elif isinstance(value, str) and key not in ("method", "model", "state", "overlap", "stop_reason", "tuning"):
+        elif isinstance(value, str) and key not in ("view", "model", "state", "overlap", "stop_reason", "tuning"):
             return MARKUP
         return value
 
@@ -75,31 +97,32 @@ def test_markup_stays_text(visit, tmp_path, race):
         value["settings"][MARKUP] = "a setting"
         value["lanes"][2]["rounds"][0]["tokens"][-1]["id"] += 1
         mark(value)
+        for number, lane in enumerate(value["lanes"]):
+            lane["id"] += str(number)
 
     path = tmp_path / "markup.html"
-    path.write_text(standalone_html(edited(race, change)), encoding="utf-8")
-    page = visit(path.as_uri())
+    path.write_text(standalone_html(edited(crowd, change)), encoding="utf-8")
+    page = visit(path.as_uri(), reduced_motion="reduce")
     page.wait_for_selector(".js-line", state="attached")
-    seek(page, 0.35)
+    open_rows(page)
     open_file(page, MARKUP.encode(), name="<b>x.json")
     expect(page.locator(".refusal")).to_contain_text("<b>x.json is not valid JSON")
-    for place in (".token.rejected", ".token.ghost", ".proposals .slot.ghost", ".tree-node.cached"):
-        item = page.locator(f".lane {place}").last
+    open_drawer(page, "Details")
+    for place in (".prompt-line", ".origin", ".narration", ".sentence", ".warnings li", ".about", ".plot-name", "dd"):
+        assert MARKUP in page.locator(place).first.text_content()
+    seek(page, crowd.lanes[1].rounds[1].end - 0.001)
+    for place in (".token.bonus", ".token.drafted", ".chain .chip.drafted", ".nodes .chip.inspectable"):
+        item = page.locator(f".lane {place}").first
         assert item.text_content() == MARKUP
         item.dispatch_event("pointerover")
         assert set(page.locator(".tip code").all_text_contents()) == {MARKUP}
-    for place in (".prompt-text", ".origin", ".narration", ".warnings li", ".placement", ".full-prompt", "dd"):
-        assert MARKUP in page.locator(place).first.text_content()
     assert page.locator("b:text-is('x'), [title=b]").count() == 0
     assert page.locator("body script").count() == 2
-    labels = page.evaluate(
-        "JSON.stringify([...document.querySelectorAll('.plot-canvas')].map((p) => [p.data, p.layout]))"
-    )
-    assert "PARD" in labels
-    assert "<b>" not in labels
+    plots = "JSON.stringify([...document.querySelectorAll('.plot-canvas')].map((plot) => [plot.data, plot.layout]))"
+    assert "<b>" not in page.evaluate(plots)
 
 
-def test_bad_traces_are_refused_as_the_library_refuses_them(mount, race, tmp_path):
+def test_bad_traces_are_refused_as_the_library_refuses_them(mount, race):
     def spoiled(path, replacement):
         value = inner = json.loads(race.to_json())
         *above, last = [int(key) if key.isdigit() else key for key in path.split(".")]
@@ -111,19 +134,23 @@ def test_bad_traces_are_refused_as_the_library_refuses_them(mount, race, tmp_pat
     def nested(depth):
         return spoiled("extra", json.loads("[" * (depth - 1) + "]" * (depth - 1)))
 
+    guess = {"parent": 0, "token": 1, "text": "a", "source": "draft", "accepted": False}
     refusals = [
         (b"", "not valid JSON"),
         (b"\x89PNG\xff", "not valid JSON"),
         (race.to_json().encode()[:-20], "not valid JSON"),
         (spoiled("prompt", "\ud83d"), "not valid JSON"),
         (b"[]", "has no format_version"),
-        (spoiled("format_version", 2), "has format version 2; update Draftrace"),
+        (spoiled("format_version", 3), "has format version 3; update Draftrace"),
         (nested(limits.MAX_JSON_DEPTH + 1), f"nested deeper than the limit of {limits.MAX_JSON_DEPTH}"),
         (b"[" * 100_000 + b"]" * 100_000, "nested deeper"),
         (spoiled("lanes", []), "is damaged"),
         (spoiled("environment", None), "is damaged"),
-        (spoiled("lanes.0.method", "constructor"), "is damaged"),
-        (spoiled("lanes.0.method", "card"), "two lanes have the same method"),
+        (spoiled("lanes.0.id", ""), "is damaged"),
+        (spoiled("lanes.0.id", "card"), "two lanes have the same id"),
+        (spoiled("lanes.0.stop_reason", "bored"), "is damaged"),
+        (spoiled("lanes.0.rounds.0.checked", [guess]), "must come after its parent"),
+        (spoiled("lanes.0.rounds.0.tokens.0.target.top", [["a"]]), "is damaged"),
         (spoiled("lanes.1.token_ids", [1]), "token_ids differ"),
         (spoiled("lanes.0.rounds.1.start", 0), "out of order"),
         (spoiled("lanes.0.rounds.0.end", 0), "a round must take time"),
@@ -133,29 +160,17 @@ def test_bad_traces_are_refused_as_the_library_refuses_them(mount, race, tmp_pat
     ]
     page = mount(race)
     seek(page, 0.5)
-    before = page.locator(".views, .verdict, .transport, .source").evaluate_all("(all) => all.map((e) => e.outerHTML)")
+    before = page.locator(".cards").inner_html()
     for number, (data, message) in enumerate(refusals):
         with pytest.raises(DraftraceError, match=message):
             Trace.from_json(data)
         open_file(page, data, f"{number}.json")
         expect(page.get_by_role("alert")).to_have_text(re.compile(f"^{number}.json .*{message}"))
-
-    large = tmp_path / "large.json"
-    with large.open("wb") as file:
-        file.truncate(limits.MAX_TRACE_BYTES + 1)
-    page.set_input_files("input[type=file]", large)
-    expect(page.get_by_role("alert")).to_contain_text(f"larger than the limit of {limits.MAX_TRACE_BYTES // 2**20} MB")
     assert page.evaluate("player.open({ format_version: 1 })") is False
-    after = page.locator(".views, .verdict, .transport, .source").evaluate_all("(all) => all.map((e) => e.outerHTML)")
-    assert after == before
+    assert page.locator(".cards").inner_html() == before
 
     deepest = nested(limits.MAX_JSON_DEPTH)
     assert Trace.from_json(deepest) == race
     open_file(page, deepest)
     expect(page.locator(".source-label")).to_have_text("race.json")
     expect(page.locator(".refusal")).to_be_hidden()
-
-
-def test_exporting_needs_neither_torch_nor_gradio():
-    check = "import sys, app.export; print(sorted({'torch', 'gradio'} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", check], text=True).strip() == "[]"

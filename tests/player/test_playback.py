@@ -1,32 +1,113 @@
-"""One playhead drives the lanes, their mechanisms and the plots."""
+"""One playhead drives the lanes, their pictures and their words. The tests move the page's clock themselves."""
+
+import itertools
+import re
 
 import pytest
 from playwright.sync_api import Locator, expect
 
-from tests.player.traces import lane_view, picture, saying, seek, written
+from decoding.trace.metrics import tree_outcomes
+from tests.player.traces import CLOCK, edited, lane_of, lane_view, open_rows, paced, picture, saying, seek, written
+
+# For each frame of playing: the lane's round, beat and sentence, how many tokens it shows, and the lane time.
+WATCH = """([id, seconds]) => {
+    const lane = document.querySelector(`.lane[data-lane="${id}"]`);
+    const { playhead } = player;
+    return run(seconds, () => ({
+        round: Number(lane.dataset.round),
+        beat: lane.dataset.beat,
+        words: lane.querySelector(".narration").textContent,
+        tokens: lane.querySelectorAll(".token:is(.accepted, .corrected, .bonus)").length,
+        time: playhead.course.timeAt(playhead.position),
+    }));
+}"""
+
+# The picture of each round of a lane, just before its end and at its end.
+PICTURES = """(id) => player.trace().lanes.find((lane) => lane.id === id).rounds.map((round) =>
+    [round.end - 1e-6, round.end].map((time) => {
+        player.seek(time);
+        const lane = document.querySelector(`.lane[data-lane="${id}"]`);
+        const count = (state) => lane.querySelectorAll(`.mechanism .chip.${state}`).length +
+            [...lane.querySelectorAll(`.dot.${state}`)].flatMap((dots) => dots.getAttribute("d").match(/M/g)).length;
+        const boxes = [...lane.querySelectorAll(".mechanism .chip")].map((node) => node.getBoundingClientRect());
+        const touch = (a, b) => a !== b && a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+        return {
+            ...Object.fromEntries(["drafted", "queried", "accepted", "mask"].map((state) => [state, count(state)])),
+            own: count("corrected") + count("bonus"),
+            ghosts: lane.querySelectorAll(".token.drafted").length,
+            flag: lane.querySelector(".flag")?.textContent ?? null,
+            key: lane.querySelector(".tree-key")?.textContent,
+            words: lane.querySelector(".narration").textContent,
+            overlapping: boxes.some((a) => boxes.some((b) => touch(a, b))),
+        };
+    }))"""
 
 
 def playhead(page):
-    return float(page.get_by_label("Lane time").input_value())
+    return page.evaluate("player.playhead.position")
 
 
-def test_a_recording_plays_at_once_in_labelled_slow_motion(mount, race):
-    page = mount(race)
-    expect(page.locator(".source-label")).to_have_text("Recording")
-    expect(page.locator(".origin")).to_contain_text(race.environment.hardware)
-    expect(page.locator(".pace")).to_have_text("Slow motion, 10× slower")
-    figures = page.locator(".results, .verdict, .lane-figures").all_text_contents()
-    page.wait_for_function("document.querySelector('.scrubber').value > 0.02")
-    seek(page, 1e9)
-    assert page.locator(".results, .verdict, .lane-figures").all_text_contents() == figures
+def beats(frames):
+    """Each (round, beat) in turn, with its seconds on screen."""
+    runs = itertools.groupby(frames, lambda frame: (frame["round"], frame["beat"]))
+    return [(key, len(list(run)) / 60) for key, run in runs]
+
+
+@pytest.mark.parametrize("id_", ["pard", "card"])
+def test_a_replay_holds_each_outcome_and_never_runs_ahead(mount, race, id_):
+    page, lane = mount(saying(race, "x" * 32)), race.lane(id_)
+    page.evaluate(CLOCK)
+    page.keyboard.press("Space")  # with the focus nowhere
+    expect(page.locator(".pace")).to_have_text(re.compile(r"Slow motion: 1\d× slower"))
+    frames = page.evaluate(WATCH, [id_, 8])
+    assert {beat for (_, beat), _ in beats(frames)} == {"guess", "check", "outcome"}
+    assert min(seconds for (_, beat), seconds in beats(frames)[:-1] if beat == "outcome") >= 0.5
+    for frame in frames:
+        ended = [round_ for round_ in lane.rounds if round_.end <= frame["time"]]
+        assert frame["tokens"] == sum(token.delivered for round_ in ended for token in round_.tokens)
+        if ended:
+            assert frame["words"].startswith(f"Round {len(ended)}: ")
+        else:
+            assert not re.search("accepted|“|hit|miss", frame["words"])
+
+
+def test_a_lesson_gives_each_beat_its_time_and_its_sentence(mount, race):
+    page = mount(race, layout={"mode": "lesson"})
+    page.evaluate(CLOCK)
+    page.evaluate("""() => {
+        document.addEventListener("draftrace:end", () => (window.ends = (window.ends ?? 0) + 1));
+        window.reached = player.playRounds({ lane: "speculative", from: 1, to: 2 });
+    }""")
+    expect(page.locator(".lane")).to_have_count(1)
+    expect(page.locator(".pace")).to_contain_text("Lesson pace")
+    frames = page.evaluate(WATCH, ["speculative", 9])
+    assert [key for key, _ in beats(frames)] == list(itertools.product([1, 2], ["guess", "check", "outcome"]))
+    assert min(seconds for _, seconds in beats(frames)) >= 1
+    for frame in frames:
+        ended = frame["time"] >= race.lane("speculative").rounds[frame["round"]].end
+        assert ("accepted" in frame["words"]) == (frame["beat"] == "outcome") == ended
+    assert page.evaluate("async () => [await reached, ends]") == [True, 1]
+    assert (
+        page.evaluate("Promise.race([player.playRounds({ lane: 'pard' }), player.playRounds({ lane: 'card' })])")
+        is False
+    )
+
+
+def test_the_wait_for_slow_lanes_is_hurried_and_labelled(mount, race):
+    trace = paced(race, baseline=2)
+    page = mount(trace)
+    page.evaluate(CLOCK)
+    seek(page, max(trace.lane(id_).summary.seconds for id_ in ("pard", "card")))
+    expect(page.locator(".pace")).to_have_text(re.compile(r"Skipping ahead: \d+× faster"))
+    page.evaluate("player.play(); run(2.6)")
+    expect(page.locator(".draftrace")).to_have_attribute("data-finished", "")
 
 
 def test_scrubbing_gives_the_picture_that_playing_gives(mount, race):
-    page = mount(race, plots=True)
-    page.get_by_label("Speed").select_option("1×")
-    page.evaluate("document.activeElement.blur()")
-    page.wait_for_function("document.querySelector('.scrubber').value > 1.2")
-    page.evaluate("document.querySelector('.play').click()")
+    page = mount(race)
+    open_rows(page)
+    page.evaluate(CLOCK)
+    page.evaluate("player.play(); run(5); player.pause()")
     time, played = playhead(page), picture(page)
     for start in (0, 1e9):
         seek(page, start)
@@ -35,74 +116,85 @@ def test_scrubbing_gives_the_picture_that_playing_gives(mount, race):
         assert picture(page) == played
 
 
-def test_drafts_are_ghosts_until_their_round_ends(mount, race):
-    page = mount(race)
-    for method in ("pard", "speculative", "card"):
-        index, round_ = next((i, r) for i, r in enumerate(race.lane(method).rounds) if len(r.tokens) > 3)
-        seek(page, round_.end - 0.001)
-        assert lane_view(page, method).locator(".token.ghost").count() == len(round_.tokens) - 1
-        seek(page, round_.end)
-        assert lane_view(page, method).locator(".token.ghost").count() == 0
-        accepted = sum(token.state == "accepted" for token in round_.tokens)
-        narration = lane_view(page, method).locator(".narration").text_content()
-        assert narration.startswith(f"Round {index + 1}:")
-        assert f"accepts {accepted} of {len(round_.tokens) - 1}" in narration
-    seek(page, 1e9)
-    for lane in race.lanes:
-        assert written(page, lane.method) == lane.text
-        for state in ("rejected", "discarded"):
-            expected = sum(token.state == state for round_ in lane.rounds for token in round_.tokens)
-            assert lane_view(page, lane.method).locator(f".token.{state}").count() == expected
+def test_eight_lanes_of_any_kind_show_their_guesses_and_their_text(mount, crowd):
+    page = mount(crowd)
+    assert page.locator(".cards h2").all_text_contents() == [crowd.lanes[1].label, crowd.lanes[3].label]
+    open_rows(page)
+    for lane in crowd.lanes:
+        for round_, (before, after) in zip(lane.rounds, page.evaluate(PICTURES, lane.id), strict=True):
+            assert (before["ghosts"], after["ghosts"]) == (sum(token.drafted for token in round_.tokens), 0)
+            assert (before["accepted"], before["own"], before["flag"]) == (0, 0, None)
+            assert after["own"] == sum(not token.drafted for token in round_.tokens)
+            assert not after["overlapping"]
+            if round_.checked:
+                accepted = sum(guess.accepted for guess in round_.checked)
+                assert (before["drafted"], after["accepted"]) == (len(round_.checked), accepted)
+                assert f"{accepted} of {len(round_.checked)} guess" in after["words"]
+                assert ("lookup" in after["key"]) == any(guess.source == "lookup" for guess in round_.checked)
+        assert written(page, lane.id) == lane.text
+    assert any(round_.checked for round_ in crowd.lane("hybrid").rounds)
 
 
-@pytest.mark.parametrize(("method", "filled"), [("pard", [0, 4]), ("speculative", [0, 1, 2, 3, 4])])
-def test_slots_fill_as_their_passes_end(mount, race, method, filled):
-    page, seen = mount(race), []
-    for time in [0.005] + [span.end for span in race.lane(method).rounds[0].spans if span.model == "draft"]:
-        seek(page, time)
-        seen.append(lane_view(page, method).locator(".slot.ghost").count())
-    assert seen == filled
-    assert lane_view(page, "pard").locator(".slot.mask").count() == 3
+def test_an_unknown_method_and_view_play_as_a_chain(mount, race):
+    def rename(value):
+        value["format_version"] = 2
+        lane_of(value, "speculative").update(id="new", method="constructor", view="constructor", colour=99, options={})
+
+    page = mount(edited(race, rename), layout={"lanes": ["new"]})
+    assert page.evaluate(PICTURES, "new")[0][0]["drafted"] == 4
+    assert written(page, "new") == race.lane("speculative").text
 
 
-def test_the_tree_grows_then_is_pruned_or_dropped(mount, race, turns):
-    """Against a replay of docs/trace-format.md's steps. At width 50 no two labels may touch."""
-    read = """() => {
-        const tree = document.querySelector(".now .tree");
-        const count = (state) => tree.querySelectorAll(`.tree-node${state}`).length +
-            [...tree.querySelectorAll(`.dot${state}`)].flatMap((dots) => dots.getAttribute("d").match(/M/g)).length;
-        const boxes = [...tree.querySelectorAll(".tree-node")].map((node) => node.getBoundingClientRect());
-        const touch = (a, b) => a !== b && a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
-        const legible = boxes.every((a) => a.width > 35 && !boxes.some((b) => touch(a, b)));
-        return { nodes: count("") - 1, kept: count(".kept"), legible };
-    }"""
-    outcomes = set()
-    for trace in (race, turns):
-        page, parents = mount(trace), {}
-        for round_ in trace.lane("card").rounds:
-            tree, passes = round_.tree, [span for span in round_.spans if span.model == "draft"]
-            for layer, span in zip(tree.layers, passes, strict=True):
-                parents |= {node.id: node.parent for node in layer}
-                seek(page, span.end)
-                assert page.evaluate(read) == {"nodes": len(parents), "kept": 0, "legible": True}
-            kept = {}
-            for node, parent in parents.items():
-                if parent == tree.next_root or parent in kept:
-                    kept[node] = parent
-            seek(page, round_.end)
-            assert page.evaluate(read)["kept"] == len(kept)
-            parents = kept | {node.id: node.parent for node in tree.refill}
-            outcomes.add(tree.hit)
-        assert ("a hit" if tree.hit else "a miss") in lane_view(page, "card").locator(".narration").text_content()
-    assert outcomes == {True, False}
+@pytest.mark.parametrize(("id_", "filled", "masks"), [("pard", [0, 4], 3), ("speculative", [0, 1, 2, 3, 4], 0)])
+def test_slots_fill_as_their_passes_end(mount, race, id_, filled, masks):
+    page = mount(race, layout={"lanes": [id_]})
+    page.evaluate(CLOCK)
+    page.evaluate("player.play()")
+    seen = page.evaluate("run(1, () => document.querySelectorAll('.mechanism .chip.drafted').length)")
+    assert [count for count, _ in itertools.groupby(seen)] == filled
+    assert page.locator(".chip.mask").count() == masks
+
+
+def test_a_lasting_tree_grows_and_a_hit_keeps_what_a_miss_throws_away(mount, race, crowd):
+    """Against a replay of docs/trace-format.md's steps."""
+    seen = set()
+    for trace in (race, crowd):
+        page = mount(trace)
+        open_rows(page)
+        for lane in (lane for lane in trace.lanes if lane.method == "card"):
+            parents, pictures = {}, page.evaluate(PICTURES, lane.id)
+            for round_, outcome, (before, after) in zip(lane.rounds, tree_outcomes(lane.rounds), pictures, strict=True):
+                tree, kept = round_.tree, {}
+                parents |= {node.id: node.parent for layer in tree.layers for node in layer}
+                for node, parent in parents.items():
+                    if parent == tree.next_root or parent in kept:
+                        kept[node] = parent
+                assert (before["drafted"], before["queried"]) == (len(parents), len(tree.query))
+                assert (after["drafted"], after["overlapping"]) == (len(kept), False)
+                assert after["flag"] == (outcome if after["own"] else None)
+                assert re.findall("a (hit|miss)", after["words"]) == ([] if outcome == "edge" else [outcome])
+                parents = kept | {node.id: node.parent for node in tree.refill}
+                seen.add(outcome)
+    assert {"hit", "edge"} <= seen
+
+
+def test_a_topped_up_tree_grows_before_and_during_the_check(mount, crowd):
+    lane = crowd.lanes[3]
+    page = mount(crowd)
+    page.evaluate(CLOCK)
+    page.evaluate("(lane) => void player.playRounds({ lane, from: 0, to: 0 })", lane.id)
+    frames = page.evaluate("""run(2.4, () =>
+        [document.querySelector(".lane").dataset.beat, document.querySelectorAll(".nodes .chip.drafted").length])""")
+    sizes = {beat: sorted({size for each, size in frames if each == beat}) for beat in ("guess", "check")}
+    assert sizes == {"guess": [0, 3, 6, 9], "check": [9, 12, 15]}
 
 
 def test_a_token_shows_both_models_on_hover_and_on_tap(mount, race):
     token = next(token for round_ in race.lane("pard").rounds for token in round_.tokens if token.state == "rejected")
-    page = mount(saying(race, "x" * 32), has_touch=True, reduced_motion="reduce")
-    chips = lane_view(page, "pard").locator(".token.rejected")
+    page = mount(saying(race, "x" * 32), has_touch=True)
+    seek(page, 1e9)
     for point in (Locator.hover, Locator.tap):
-        point(chips.first)
+        point(lane_view(page, "pard").locator(".token.rejected").first)
         expect(page.locator(".tip")).to_contain_text(f"rejected · id {token.id}")
         shown = page.locator(".tip .belief li span").all_text_contents()
         assert [float(share.strip("<%")) / 100 for share in shown] == pytest.approx(
@@ -115,32 +207,22 @@ def test_a_token_shows_both_models_on_hover_and_on_tap(mount, race):
 def test_code_keeps_its_indentation_and_characters_stay_whole(mount, race):
     pieces = ["", "", "你", "", "👩", "", "\u200d", "", "🔬", *["\n", "  ", "  ", "x"] * 5]
     trace = saying(race, pieces)
-    page = mount(trace, reduced_motion="reduce")
-    for lane in trace.lanes:
-        view = lane_view(page, lane.method)
-        assert written(page, lane.method) == lane.text
+    page = mount(trace)
+    seek(page, 1e9)
+    for id_ in ("pard", "card"):
+        view = lane_view(page, id_)
+        assert written(page, id_) == trace.lane(id_).text
         assert {"你", "👩\u200d🔬"} <= set(view.locator(".token").all_text_contents())
-        indents = view.locator(".token:is(.accepted, .corrected, .bonus)").evaluate_all("""(chips) =>
-            chips.filter((chip) => chip.textContent === "x").map((chip) => chip.getBoundingClientRect().left)""")
-        assert indents == pytest.approx(indents[:1] * 5, abs=1)
+        edges = view.locator(".token:not(.rejected)").evaluate_all("""(tokens) =>
+            tokens.filter((each) => each.textContent === "  ").map((each) => each.getBoundingClientRect().right)""")
+        assert edges == pytest.approx(edges[:2] * 5, abs=1)
     page.get_by_label("Clean text").check()
-    assert lane_view(page, "pard").locator(".text").inner_text() == trace.lane("pard").text
-
-
-def test_the_plots_and_the_timeline_show_the_trace(mount, race):
-    page = mount(race, plots=True, reduced_motion="reduce")
-    last = "(plot) => Object.fromEntries(plot.data.map(({ uid, y }) => [uid, y.at(-1)]))"
-    tokens, rates = (page.locator(f".{name}-plot .plot-canvas").evaluate(last) for name in ("tokens", "throughput"))
-    assert tokens == {lane.method: lane.summary.tokens for lane in race.lanes}
-    assert rates == pytest.approx({lane.method: lane.summary.tokens_per_second for lane in race.lanes})
-    for lane in race.lanes:
-        for model in ("draft", "target"):
-            blocks = page.locator(f".track[data-method={lane.method}] .{model}").get_attribute("d").count("M")
-            assert blocks == sum(span.model == model for round_ in lane.rounds for span in round_.spans)
+    expect(lane_view(page, "pard").locator(".token.rejected:visible")).to_have_count(0)
 
 
 def test_the_keyboard_alone_plays_steps_and_inspects(mount, race):
-    page = mount(race, reduced_motion="reduce")
+    page = mount(race)
+    page.evaluate(CLOCK)
 
     def tab_to(selector):
         for _ in range(20):
@@ -149,26 +231,31 @@ def test_the_keyboard_alone_plays_steps_and_inspects(mount, race):
                 return
         pytest.fail(f"Tab never reached {selector}")
 
-    tab_to(".scrubber")
-    ends = sorted({round_.end for method in ("pard", "card") for round_ in race.lane(method).rounds})
-    for key, time in [("Home", 0), ("ArrowRight", ends[0]), ("ArrowRight", ends[1]), ("ArrowLeft", ends[0])]:
-        page.keyboard.press(key)
-        assert playhead(page) == pytest.approx(time)
-    page.keyboard.press("Home")
-    page.keyboard.press("Shift+ArrowRight")
-    assert playhead(page) == pytest.approx(0.01)
-    page.keyboard.press("+")
-    expect(page.locator(".pace")).to_have_text("Slow motion, 4× slower")
+    page.evaluate("document.body.prepend(document.createElement('textarea'))")
+    tab_to("textarea")
     page.keyboard.press("Space")
-    expect(page.get_by_role("button", name="Pause")).to_be_visible()
-    page.keyboard.press("End")
-    expect(page.get_by_role("button", name="Replay")).to_be_visible()
+    assert page.evaluate("[document.activeElement.value, player.playhead.playing]") == [" ", False]
 
-    tab_to("[data-method=pard] .text")
-    chips = lane_view(page, "pard").locator(".token")
+    tab_to(".scrubber")
+    ends = sorted({round_.end for id_ in ("pard", "card") for round_ in race.lane(id_).rounds})
+    for key, time in [("ArrowRight", ends[0]), ("ArrowRight", ends[1]), ("ArrowLeft", ends[0]), ("Home", 0)]:
+        page.keyboard.press(key)
+        assert playhead(page) == time
+    page.keyboard.press("Shift+ArrowRight")
+    assert 0 < playhead(page) < ends[0]
+    page.get_by_label("Speed").select_option("1/10×")
+    page.keyboard.press("+")
+    expect(page.locator(".pace")).to_have_text("Slow motion: 4× slower")
+    page.keyboard.press("Space")
+    page.evaluate("run(0.1)")
+    expect(page.locator(".play")).to_have_attribute("aria-label", "Pause")
+    page.keyboard.press("End")
+    expect(page.locator(".play")).to_have_attribute("aria-label", "Replay")
+
+    tab_to("[data-lane=pard] .text")
     page.keyboard.press("Home")
     page.keyboard.press("ArrowRight")
-    expect(chips.nth(1)).to_contain_class("inspected")
-    expect(page.locator(".tip")).to_contain_text("Target")
+    expect(lane_view(page, "pard").locator(".token").nth(1)).to_contain_class("inspected")
+    expect(page.locator(".tip")).to_contain_text("Large model")
     page.keyboard.press("Escape")
     expect(page.locator(".tip")).to_be_hidden()

@@ -14,8 +14,8 @@ def edited(trace, change):
     return Trace.from_json(json.dumps(value))
 
 
-def lane_of(value, method):
-    return next(lane for lane in value["lanes"] if lane["method"] == method)
+def lane_of(value, id_):
+    return next(lane for lane in value["lanes"] if lane["id"] == id_)
 
 
 def delivered(lane):
@@ -23,18 +23,19 @@ def delivered(lane):
     return [token for token in tokens if token["state"] not in ("rejected", "discarded")]
 
 
-def _pace(lane, target_seconds=0.1):
+def _pace(lane, target_seconds):
+    """A lane that overlaps drafts its last `ratio` layers beside the target's pass, and any others before it."""
     now = 0
     for round_ in lane["rounds"]:
-        round_["start"] = drafting = now
-        for span in sorted(round_["spans"], key=lambda span: span["model"]):
-            if span["model"] == "draft":
-                span.update(start=drafting, end=drafting + 0.01)
-                drafting = span["end"]
-            else:
-                start = now if lane["overlap"] else drafting
-                span.update(start=start, end=start + target_seconds)
-        round_["end"] = now = max(span["end"] for span in round_["spans"]) + 0.0001
+        drafts = [span for span in round_["spans"] if span["model"] == "draft"]
+        [target] = [span for span in round_["spans"] if span["model"] == "target"]
+        before = max(0, len(drafts) - lane["options"]["ratio"]) if lane["overlap"] else len(drafts)
+        times = [now + 0.01 * passes for passes in range(len(drafts) + 1)]
+        for span, start, end in zip(drafts, times, times[1:], strict=False):
+            span.update(start=start, end=end)
+        target.update(start=times[before], end=times[before] + target_seconds)
+        round_.update(start=now, end=max(span["end"] for span in round_["spans"]) + 0.0001)
+        now = round_["end"]
 
 
 def paced(trace, **target_seconds):
@@ -42,19 +43,7 @@ def paced(trace, **target_seconds):
 
     def change(value):
         for lane in value["lanes"]:
-            _pace(lane, target_seconds.get(lane["method"], 0.1))
-
-    return edited(trace, change)
-
-
-def repeated(trace, times):
-    """Each lane's rounds, over and over."""
-
-    def change(value):
-        value["settings"]["max_new_tokens"] *= times
-        for lane in value["lanes"]:
-            lane.update(rounds=json.loads(json.dumps(lane["rounds"] * times)), text=lane["text"] * times)
-            _pace(lane)
+            _pace(lane, target_seconds.get(lane["id"], 0.1))
 
     return edited(trace, change)
 
@@ -76,13 +65,23 @@ def seek(page, seconds):
     page.evaluate("(seconds) => player.seek(seconds)", seconds)
 
 
-def lane_view(page, method):
-    return page.locator(f".lane[data-method={method}]")
+def open_rows(page):
+    page.evaluate("document.querySelectorAll('.row-head[aria-expanded=false]').forEach((row) => row.click())")
 
 
-def written(page, method):
-    """The text of a lane's delivered chips."""
-    return "".join(lane_view(page, method).locator(".token:is(.accepted, .corrected, .bonus)").all_text_contents())
+def open_drawer(page, name):
+    button = page.get_by_role("button", name=name, exact=True)
+    if button.get_attribute("aria-expanded") == "false":
+        button.click()
+
+
+def lane_view(page, id_):
+    return page.locator(f'.lane[data-lane="{id_}"]')
+
+
+def written(page, id_):
+    """The text of a lane's delivered tokens."""
+    return "".join(lane_view(page, id_).locator(".token:is(.accepted, .corrected, .bonus)").all_text_contents())
 
 
 def picture(page):
@@ -97,11 +96,30 @@ def picture(page):
     }""")
 
 
-def save(page, button):
-    with page.expect_download() as download:
+def download(page, button):
+    open_drawer(page, "Save or open")
+    with page.expect_download() as saving:
         page.get_by_role("button", name=button).click()
-    return download.value.path().read_text(encoding="utf-8")
+    return saving.value.path()
+
+
+def save(page, button):
+    return download(page, button).read_text(encoding="utf-8")
 
 
 def open_file(page, data, name="race.json"):
+    open_drawer(page, "Save or open")
     page.set_input_files("input[type=file]", {"name": name, "mimeType": "application/json", "buffer": data})
+
+
+# Frames and time under the test's own control: `run(seconds, each)` plays that long at 60 frames a second.
+CLOCK = """() => {
+    let [now, waiting] = [0, []];
+    performance.now = () => now;
+    window.requestAnimationFrame = (callback) => waiting.push(callback);
+    window.run = (seconds, each) => Array.from({ length: Math.round(60 * seconds) }, () => {
+        now += 1000 / 60;
+        waiting.splice(0).forEach((callback) => callback(now));
+        return each?.();
+    });
+}"""

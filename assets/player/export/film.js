@@ -10,7 +10,7 @@ import { GifWriter } from "./gif.js";
 const WIDTH = 960; // pixels
 const FRAME = 0.2; // seconds
 const LAST_FRAME = 3; // seconds for which the end holds
-const LONGEST_RACE = 20; // seconds; a longer replay is sped up, and says so
+const LONGEST_RACE = 20; // seconds, roughly; a longer replay is sped up, and says so
 const MOST_ROUNDS = 24;
 
 /**
@@ -29,12 +29,12 @@ const MOST_ROUNDS = 24;
  */
 
 /**
- * The playhead's position in each frame, up to one frame more than `most`.
- * @type {(playhead: Playhead, most: number) => number[]}
+ * The playhead's position in each frame.
+ * @type {(playhead: Playhead) => number[]}
  */
-function positions({ course, end }, most) {
+function positions({ course, end }) {
   const all = [0];
-  for (let at = 0; course && at < end && all.length <= most; all.push(at)) {
+  for (let at = 0; course && at < end; all.push(at)) {
     at = Math.min(end, at + FRAME * course.speedAt(at));
   }
   return all;
@@ -75,11 +75,11 @@ export async function film(trace, { rounds, dark, progress }, files, createActor
     const { playhead } = actor;
     actor.open(trace, { autoplay: false });
     if (rounds) actor.playRounds({ ...rounds, autoplay: false });
-    else if (positions(playhead, LONGEST_RACE / FRAME).length > LONGEST_RACE / FRAME)
-      playhead.speed = playhead.end / LONGEST_RACE;
+    const haste = (positions(playhead).length * FRAME) / LONGEST_RACE;
+    if (!rounds && haste > 1) playhead.speed = haste * (playhead.course?.speedAt(0) ?? 1);
     await new Promise((resolve) => setTimeout(resolve)); // the plot is drawn by then
 
-    const [frames, height] = [positions(playhead, Infinity), set.offsetHeight];
+    const [frames, height] = [positions(playhead), set.offsetHeight];
     const canvas = h("canvas", { width: WIDTH, height }).getContext("2d", { willReadFrequently: true });
     if (!canvas) throw new Refusal("This browser can't draw a GIF.");
     const writer = new GifWriter(WIDTH, height);

@@ -28,7 +28,7 @@ const PLAIN_BEATS = { guess: 0, check: 0.6, outcome: 0.6 }; // of a round withou
 /**
  * The race of `lanes`, of which those `watched` have cards. Without a `chosen` speed, their rounds are slowed until the
  * eye can follow them.
- * @type {(trace: Trace, watched: Lane[], lanes: Lane[], chosen: () => number | null) => Course}
+ * @type {(trace: Trace, watched: Lane[], lanes: Lane[], chosen: {speed: number | null, skips: boolean}) => Course}
  */
 export function raceCourse(trace, watched, lanes, chosen) {
   const end = () => Math.max(...lanes.map(secondsOf));
@@ -39,12 +39,12 @@ export function raceCourse(trace, watched, lanes, chosen) {
     // Live, the lanes take turns on the hardware, so each one's clock runs for its share of the time.
     if (isRunning(trace)) return 1 / trace.lanes.length;
     readable ||= 1 / Math.ceil(READABLE_ROUND / typicalRound(watched));
-    return chosen() ?? readable;
+    return chosen.speed ?? readable;
   }
 
   /** @param {number} time */
   function speedAt(time) {
-    const waiting = chosen() === null && time >= watchedEnd() && time < end();
+    const waiting = chosen.skips && time >= watchedEnd() && time < end();
     return waiting ? Math.max(usualSpeed(), (end() - watchedEnd()) / LONGEST_WAIT) : usualSpeed();
   }
 

@@ -30,7 +30,8 @@ export function outcomeWords(lane, index) {
   const round = lane.rounds[index];
   const drafted = acceptedGuesses(round).length;
   const accepted = round.tokens.filter(isAccepted).length;
-  const lead = drafted ? `${accepted} of ${guesses(drafted)} accepted.` : "One pass, one token.";
+  const tally = drafted ? `${accepted} of ${guesses(drafted)} accepted` : "One pass, one token";
+  const lead = `${tally}.`;
   if (!round.tree) return [lead, `${ownWord(round)} ${sourcesWord(round)}`.trim()];
   const { outcome, kept, lost } = treeOf(lane, index);
   const own = ownToken(round);
@@ -38,9 +39,10 @@ export function outcomeWords(lane, index) {
   const token = `The large model's ${quoted(own.text)}`;
   if (outcome === "hit") {
     const gain = kept ? `: ${guesses(kept)} after it ${kept === 1 ? "is" : "are"} kept` : ", with nothing after it yet";
-    return [`${lead} A hit.`, `${token} was in the tree${gain}.`];
+    return [`${tally}, then a hit.`, `${token} was in the tree${gain}.`];
   }
-  if (outcome === "miss") return [`${lead} A miss.`, `${token} was not in the tree: ${guesses(lost)} thrown away.`];
+  if (outcome === "miss")
+    return [`${tally}, then a miss.`, `${token} was not in the tree: ${guesses(lost)} thrown away.`];
   return [lead, `${token} lies past the tree's edge, so a new tree starts there.`];
 }
 

@@ -13,6 +13,7 @@ export class Playhead {
   growing = false; // `end` may still move
   /** @type {number | null} The reader's choice of speed, if any. */
   speed = null;
+  skips = true; // hurries once the lanes in view have finished
   /** @type {Course | null} */
   course = null;
   #chase = 0;

@@ -31,7 +31,9 @@ function reason(winner, other) {
   if (more && quicker) return `It got more tokens a round than ${other.label} (${tokens}), in less time (${time}).`;
   if (more)
     return `It got more tokens a round than ${other.label} (${tokens}), which paid for longer rounds (${time}).`;
-  return `Its rounds were quicker than ${other.label}'s (${time}), with no more tokens in each (${tokens}).`;
+  const each =
+    tokensPerRound(winner) < tokensPerRound(other) ? "which made up for fewer tokens" : "with as many tokens";
+  return `Its rounds were quicker than those of ${other.label} (${time}), ${each} in each (${tokens}).`;
 }
 
 /** @type {(trace: Trace) => Words} */
@@ -58,10 +60,11 @@ export function verdictWords(trace) {
   const verb = stopped ? "were level when this race was stopped" : "tied in this race";
   const range = [...new Set([gain(slowest), gain(first)])].join(" to ");
   const score = measured ? `${range} as fast as ${against.label}` : `at about ${speed}`;
-  const rounds = front
-    .slice(0, 3)
-    .map((lane) => `${lane.label} ${rate(tokensPerRound(lane))} in ${duration(roundTime(lane))}`);
-  return [`${names(front)} ${verb}, ${score}.`, `Too close to call. Tokens a round: ${rounds.join(", ")}.${slowdown}`];
+  const rounds = front.slice(0, 3).map((lane, at) => {
+    const [tokens, time] = [rate(tokensPerRound(lane)), duration(roundTime(lane))];
+    return at ? `${lane.label} ${tokens} in ${time}` : `${lane.label} got ${tokens} tokens in a round of ${time}`;
+  });
+  return [`${names(front)} ${verb}, ${score}.`, `Too close to call: ${list(rounds)}.${slowdown}`];
 }
 
 /**

@@ -3,7 +3,7 @@
 /** @import { Lane, Trace } from "../model/records.js" */
 /** @import { Moment } from "../model/moment.js" */
 /** @import { Frame, Panel, Part } from "./board.js" */
-import { h, onChange, setChildren, setData, setText } from "../dom.js";
+import { h, onChange, setChildren, setData } from "../dom.js";
 import { ofLane } from "../looks.js";
 import { beatWords, outcomeWords } from "../model/narration.js";
 import { createMechanism } from "../views/index.js";
@@ -30,7 +30,7 @@ export function createLane(lane, trace, panels) {
   const mechanism = panels.has("mechanism") ? createMechanism(lane, trace) : null;
   const tokens = panels.has("text") ? createTokens(lane) : null;
   const narration = h("p.narration");
-  const beats = BEATS.map((beat) => h(`li.beat-${beat}`, {}, beat));
+  const beats = BEATS.slice(lane.view === "none" ? 1 : 0).map((beat) => h(`li.beat-${beat}`, {}, beat));
   const element = h(
     "section.card.lane",
     {},
@@ -75,11 +75,9 @@ export function createLane(lane, trace, panels) {
 export function createRow(lane, trace, panels, redraw) {
   const progress = createProgress(lane, trace);
   const name = h("span.row-name", {}, h("b", {}, lane.label), progress.badge);
-  const hint = h("span.lane-title");
   const attributes = { type: "button", "aria-expanded": "false", title: lane.about, onclick: toggle };
-  const button = h("button.row-head", attributes, name, hint, progress.bar, progress.figures);
+  const button = h("button.row-head", attributes, name, progress.bar, progress.figures);
   const element = ofLane(h(".row", {}, button), lane);
-  setText(hint, lane.title);
   /** @type {Part | null} */
   let card = null;
 

@@ -11,7 +11,7 @@ import { roundsDone } from "../model/moment.js";
 /** @typedef {{react: (...values: unknown[]) => unknown, purge: (element: HTMLElement) => void}} Plotly */
 /** @typedef {{x: number[], y: number[]}} Curve */
 
-const MARGIN = { l: 30, r: 76, t: 6, b: 20 };
+const MARGIN = { l: 30, r: 84, t: 6, b: 20 };
 const NAME_HEIGHT = 12; // pixels
 const CLEAR = "rgba(0,0,0,0)";
 const DASHES = ["solid", "9px,3px", "2px,3px", "9px,3px,2px,3px"];
@@ -60,10 +60,11 @@ function curveOf({ rounds }, value) {
 function spread(heights, room) {
   const order = [...heights.keys()].sort((a, b) => heights[a] - heights[b]);
   const spaced = [...heights];
-  let edge = -NAME_HEIGHT;
-  for (const at of order) edge = spaced[at] = Math.max(spaced[at], edge + NAME_HEIGHT);
-  edge = room + NAME_HEIGHT / 2;
-  for (const at of order.reverse()) edge = spaced[at] = Math.min(spaced[at], edge - NAME_HEIGHT);
+  const gap = Math.min(NAME_HEIGHT, (room - NAME_HEIGHT) / (heights.length - 1));
+  let edge = NAME_HEIGHT / 2 - gap;
+  for (const at of order) edge = spaced[at] = Math.max(spaced[at], edge + gap);
+  edge = room - NAME_HEIGHT / 2 + gap;
+  for (const at of order.reverse()) edge = spaced[at] = Math.min(spaced[at], edge - gap);
   return spaced;
 }
 
@@ -74,8 +75,9 @@ export function createPlot(name, trace, lanes, plotly) {
   const canvas = h(".plot-canvas", { role: "img", "aria-label": label });
   const [veil, status] = [h(".veil"), h("p.note.plot-status", {}, "Loading the plot…")];
   const dots = lanes.map((lane) => ofLane(h("i.plot-dot", { hidden: "" }), lane));
+  const leaders = lanes.map((lane) => ofLane(h("i.plot-leader", { hidden: "" }), lane)); // from a finish to its name
   const names = lanes.map((lane) => ofLane(h("b.plot-name", { hidden: "" }, lane.label), lane));
-  const area = h(".plot-area", { "aria-hidden": "true" }, veil, dots, names);
+  const area = h(".plot-area", { "aria-hidden": "true" }, leaders, veil, dots, names);
   area.style.inset = `0 0 ${MARGIN.b}px ${MARGIN.l}px`;
   const frame = h(".plot", {}, canvas, area, status);
   /** @type {Plotly | null} */
@@ -102,10 +104,10 @@ export function createPlot(name, trace, lanes, plotly) {
       scale.height,
     );
     tips.forEach((tip, at) => {
-      if (dots[at].hidden !== !tip) dots[at].hidden = names[at].hidden = !tip;
+      if (dots[at].hidden !== !tip) dots[at].hidden = leaders[at].hidden = names[at].hidden = !tip;
       if (!tip) return;
-      dots[at].style.translate = `${tip.x}px ${tip.y}px`;
-      names[at].style.translate = `${Math.round(tip.x)}px ${Math.round(heights[at])}px`;
+      dots[at].style.translate = leaders[at].style.translate = `${tip.x}px ${tip.y}px`;
+      names[at].style.translate = `${Math.round(time * scale.x)}px ${Math.round(heights[at])}px`;
     });
   }
 

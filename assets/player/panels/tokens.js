@@ -68,7 +68,7 @@ export function createTokens(lane) {
   function deliver(entry, token) {
     const { host, parts } = entry;
     const flush = () => entry.waiting.splice(0).forEach((element) => place(entry, element));
-    if (!entry.blank || token.text.startsWith("\n")) flush();
+    if (!entry.blank || /[\S\n]/.test(token.text)) flush();
     if (host && continues(host.textContent, token.text)) {
       entry.joins.unshift([host, host.textContent]);
       host.textContent += token.text;
@@ -80,7 +80,6 @@ export function createTokens(lane) {
     }
     entry.parts = token.text ? 0 : parts + 1;
     entry.blank = (entry.blank || token.text.includes("\n")) && !token.text.split("\n").at(-1)?.trim();
-    if (!entry.blank) flush();
   }
 
   /** @param {Round} round */

@@ -39,7 +39,7 @@ export function createTransport(playhead) {
 
   /** @param {number | null} speed */
   function setSpeed(speed) {
-    playhead.speed = speed;
+    Object.assign(playhead, { speed, skips: speed === null });
     playhead.draw();
   }
 

@@ -42,6 +42,7 @@ function picture({ round, index, beat, ghosts }, lane, ems, masks) {
   const guesses = Array.from({ length: size }, (_, at) => {
     if (beat === "outcome" && drafts[at]) return slot(drafts[at], drafts[at].state);
     if (ghosts[at]) return slot(ghosts[at], "drafted");
+    if (masks === null) return h("span");
     const unsure = !drafts[at] && (beat !== "guess" || ghosts.length > 0);
     const title = "The small model was too unsure of this guess to have it checked";
     return unsure ? h("span.chip.unsure", { title }, roomy ? "unsure" : "–") : h("span.chip.empty");
@@ -54,7 +55,7 @@ function picture({ round, index, beat, ghosts }, lane, ems, masks) {
   const brief = ems < BRIEF_BELOW;
   const [draft, target] = [passBar("draft", spans, brief), passBar("target", [targetPass(round)], brief)];
   const drafted = masks === null ? Math.max(size, spans.length) : size;
-  draft.element.style.width = `${100 * Math.min(1, Math.max(drafted / columns, (brief ? 11 : 22) / ems))}%`;
+  draft.element.style.setProperty("--reach", String(Math.min(1, drafted / columns)));
   const element = h(
     ".chain",
     {},

@@ -7,7 +7,7 @@ const LEAST_COLUMNS = 6;
 const TEXT_COLUMN = 4.3; // ems, at least, for a layer that shows its tokens
 const MARK_COLUMN = 1.5; // ems for one that shows only marks
 const TEXT_FROM = 20; // ems: a narrower tree shows only marks
-const BOX = 0.82; // a chip's share of its column
+const BOX = 0.8; // a chip's share of its column
 const DOTS_TOP = 84; // percent of the height
 
 /** @typedef {{left: number, right: number, y: number, size: "text" | "mark" | "dot"}} Place In percent. */
