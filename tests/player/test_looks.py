@@ -78,8 +78,9 @@ def test_each_state_has_one_look_and_differs_by_more_than_colour(mount, race):
     page = mount(race)
     seek(page, race.lane("pard").rounds[-3].end - 0.001)
     looks = page.evaluate("""() => ["drafted", "accepted", "rejected", "discarded", "corrected", "bonus"].map((state) =>
-        [...document.querySelectorAll(`:is(.token, .chip).${state}`)].map((each) => getComputedStyle(each)).map((style) =>
-            [style.borderBottomStyle, style.outlineStyle, style.textDecorationLine, style.fontStyle].join()))""")
+        [...document.querySelectorAll(`:is(.token, .chip).${state}`)].map((each) => getComputedStyle(each))
+            .map((style) =>
+                [style.borderBottomStyle, style.outlineStyle, style.textDecorationLine, style.fontStyle].join()))""")
     assert [len(set(look)) for look in looks] == [1] * 6
     assert len({look[0] for look in looks}) == 6
 

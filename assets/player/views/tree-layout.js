@@ -10,7 +10,7 @@ const TEXT_FROM = 20; // ems: a narrower tree shows only marks
 const BOX = 0.8; // a chip's share of its column
 const DOTS_TOP = 84; // percent of the height
 
-/** @typedef {{left: number, right: number, y: number, size: "text" | "mark" | "dot"}} Place In percent. */
+/** @typedef {{left: number, right: number, y: number, height: number, size: "text" | "mark" | "dot"}} Place In percent. */
 
 /** @param {TreeNode} node */
 const rank = ({ token, checked, fate, chance }) =>
@@ -47,7 +47,7 @@ export function layOut(nodes, ems) {
     shown.forEach((node, at) => {
       const level = Math.floor((parentOf(node)?.y ?? 0) / height);
       row = Math.max(row + 1, Math.min(level, ROWS - shown.length + at));
-      places.set(node, { left, right, y: (row + 0.5) * height, size });
+      places.set(node, { left, right, y: (row + 0.5) * height, height: 0.88 * height, size });
     });
     const rest = layer.filter((node) => !places.has(node));
     const across = Math.max(Math.min(rest.length, 10), Math.ceil(rest.length / 4));
@@ -57,6 +57,7 @@ export function layOut(nodes, ems) {
         left: x,
         right: x,
         y: crowded ? DOTS_TOP + 2 + 4 * Math.floor(at / across) : 100,
+        height: 0,
         size: "dot",
       });
     });

@@ -87,7 +87,10 @@ export function treePicture(moment, { lane, ems }) {
       continue;
     }
     const element = from ? chip(node.text, state, roomy) : rootChip(lane, moment.index, roomy);
-    Object.assign(element.style, { left: `${place.left}%`, width: `${place.right - place.left}%`, top: `${place.y}%` });
+    const [left, top, width, height] = [place.left, place.y, place.right - place.left, place.height].map(
+      (n) => `${n}%`,
+    );
+    Object.assign(element.style, { left, top, width, height });
     chips.push(element);
     if (!from) continue;
 
