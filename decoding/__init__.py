@@ -6,6 +6,7 @@
 The names here are the public API. Everything in the submodules may change.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from decoding.errors import DraftraceError
@@ -15,15 +16,16 @@ from decoding.trace.format import Trace
 from decoding.version import __version__
 
 if TYPE_CHECKING:
+    from decoding.bench.job import benchmark
     from decoding.race.engine import load
 
-__all__ = ["Drafter", "DraftraceError", "Settings", "Trace", "__version__", "load"]
+__all__ = ["Drafter", "DraftraceError", "Settings", "Trace", "__version__", "benchmark", "load"]
+
+_NEED_TORCH = {"benchmark": "decoding.bench.job", "load": "decoding.race.engine"}
 
 
 def __getattr__(name: str) -> Any:
     """Importing torch takes seconds, and reading a trace or printing help needs none of it."""
-    if name != "load":
+    if name not in _NEED_TORCH:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from decoding.race.engine import load
-
-    return load
+    return getattr(importlib.import_module(_NEED_TORCH[name]), name)

@@ -14,9 +14,6 @@ from decoding.methods.drafter import Drafter
 from decoding.methods.plans import LanePlan, flat_options, plan_lanes, split_spec
 from decoding.options import OptionError, Options
 
-# Shim for callers that still name lanes by method; goes when the last of them does.
-NAMES = {name: method.label for name, method in METHODS.items() if method.default}
-
 
 class Settings(Options):
     """A checkpoint's own sampling defaults never apply: what is written here is what runs.

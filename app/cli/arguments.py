@@ -17,8 +17,8 @@ def add_models(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("models", "A preset, or your own by Hub id or folder. Default: by machine.")
     group.add_argument("--preset", metavar="NAME", help="A bundled preset, or one that `tune` saved.")
     group.add_argument("--target", metavar="ID", help="The large model.")
-    group.add_argument("--draft", metavar="ID", help="The small model, for CARD and speculative decoding.")
-    group.add_argument("--pard", metavar="ID", help="A PARD checkpoint, or an adapter file for the draft.")
+    group.add_argument("--draft", metavar="ID", help="The small model that guesses. It may replace a preset's.")
+    group.add_argument("--pard", metavar="ID", help="A PARD checkpoint, or an adapter file for the draft. It may too.")
 
 
 def load_engine(arguments: argparse.Namespace, progress: Progress) -> "Engine":

@@ -17,6 +17,7 @@ from decoding.files import check_writable
 from decoding.settings import Settings
 from decoding.trace.format import Trace
 from decoding.trace.records import Lane, Summary
+from decoding.trace.standing import leaders
 
 if TYPE_CHECKING:
     from decoding.race.lanes import Update
@@ -118,10 +119,19 @@ def _print_summary(trace: Trace) -> None:
     ]
     target = trace.environment.models["target"]
     output.print_table(f"{target.id} on {trace.environment.hardware} ({target.kernel} kernel)", columns, rows)
+    output.say(_standing(trace))
     if trace.settings["seed"] is not None:
         output.say(f"Seed {trace.settings['seed']}.")
     for note in trace.environment.notes:
         output.say(note, "yellow")
+
+
+def _standing(trace: Trace) -> str:
+    labels = [lane.label for lane in leaders(trace)]
+    if len(trace.lanes) == 1 or any(lane.stop_reason == "cancelled" for lane in trace.lanes):
+        return ""
+    outcome = f"{labels[0]} was fastest" if len(labels) == 1 else f"{', '.join(labels[:-1])} and {labels[-1]} tie"
+    return f"In this race, {outcome}. One prompt proves little: `draftrace bench` races many."
 
 
 def _equality(summary: Summary) -> str:

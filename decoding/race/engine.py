@@ -13,7 +13,7 @@ from decoding.errors import DraftraceError, first_line
 from decoding.methods import METHODS
 from decoding.methods.machine import Machine
 from decoding.methods.plans import LanePlan
-from decoding.models.checkpoint import DownloadError
+from decoding.models.hub import DownloadError
 from decoding.models.lineup import Lineup
 from decoding.models.presets import Preset, choose_preset, open_alternative
 from decoding.models.text import Labels, encode_prompt
@@ -45,7 +45,8 @@ def load(
 ) -> "Engine":
     """Load a preset, your own models (Hub ids or folders), or with neither this machine's default.
 
-    `pard` is a PARD checkpoint or an adapter file. `progress` gets (label, done, total).
+    `pard` is a PARD checkpoint or an adapter file. Beside a preset, `draft` and `pard` replace its own.
+    `progress` gets (label, done, total).
     Raises DraftraceError if the models can't be found, don't go together, or don't fit.
     """
     return load_preset(choose_preset(preset, target, draft, pard), progress)
@@ -56,7 +57,7 @@ def load_preset(preset: Preset, progress: Progress = silent) -> "Engine":
         with _explained("Loading"):
             progress("Checking the models", 0, 1)
             devices.use_threads(devices.cores())
-            lineup = Lineup.open(preset)
+            lineup = Lineup.open(preset, progress)
             return Engine(lineup, lineup.load(progress))
     except DownloadError as error:
         if preset.name and (other := open_alternative(preset)):
@@ -194,6 +195,8 @@ class Engine:
             environment=describe_environment(self.lineup, self.preset, self.runners, self.machine),
             lanes=new_lanes(settings.plans, self.track),
         )
+        tunable = [plan.method.name for plan in settings.plans if plan.method.searches(self.machine)]
+        trace.environment.tuning = self.preset.tuning_of(tunable)
         trace.format_version = oldest_format(trace)
         return trace
 

@@ -11,6 +11,7 @@ from decoding.options import explain
 from decoding.trace.metrics import finish
 from decoding.trace.migration import upgrade
 from decoding.trace.records import Lane, Race
+from decoding.trace.standalone import notebook_html
 
 FORMAT_VERSION = 2
 
@@ -28,6 +29,10 @@ class Trace(Race):
 
     def save(self, path: str | Path) -> None:
         write_text(Path(path), self.to_json())
+
+    def _repr_html_(self) -> str:
+        """In a notebook, the race plays in its cell."""
+        return notebook_html(self)
 
     @classmethod
     def from_json(cls, data: str | bytes, name: str = "The trace") -> Self:
