@@ -6,7 +6,7 @@ cost. Real races confirm the winners.
 """
 
 import functools
-import math
+import statistics
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -30,8 +30,7 @@ from decoding.runtime.devices import cores, use_threads
 from decoding.runtime.runner import Runner
 from decoding.settings import Settings, overlay
 
-_SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 13, 17)
-_SPLIT_SIZES = (1, 4, 8, 16)  # on some of the cores, which only an overlapped lane uses
+_SIZES = (1, 4, 8, 12, 16)  # of the passes that the calibration didn't time
 _TIMINGS = 3
 _STRIDE = 2  # a climb goes past this many values that are no better, since pass costs rise in steps
 
@@ -101,9 +100,8 @@ def tune(engine: Engine, prompts: list[Prompt], given: dict[str, Any], progress:
             searched = best.model_dump(mode="json", include={*search.fixed, *search.choices})
             spec = lane_spec(best.name, _own_options(plan) | searched) if searched else plan.spec
             found[spec] = best, searched, projected
-        costs = {role: pricing.costs(runner, role, cores()) for role, runner in pricing.runners(plans).items()}
 
-    # The slowest come first, so that the last heat holds the lanes that may win.
+    # A race holds only so many lanes. The last heat has the ones that promise most.
     specs, size = sorted(found, key=lambda spec: -found[spec][2]), MAX_LANES - 1
     heats = [specs[start : start + size] for start in range(0, len(specs), size)][::-1]
     baseline = next(name for name, method in METHODS.items() if method.baseline)
@@ -116,7 +114,7 @@ def tune(engine: Engine, prompts: list[Prompt], given: dict[str, Any], progress:
             runs.append(Run.of(engine.race(prompt.content, **overlay(given, {"lanes": [baseline, *heat]})), index + 1))
         report = Report(runs, about)
         findings += [Finding(*found[spec], result) for spec, result in zip(heat, report.results()[1:], strict=True)]
-    return Tuning(costs, sorted(findings, key=lambda finding: -finding.speedup), report)
+    return Tuning(engine.machine.costs, sorted(findings, key=lambda finding: -finding.speedup), report)
 
 
 def climb(
@@ -169,34 +167,35 @@ class _Pricing:
 
     def __init__(self, engine: Engine, settings: Settings, replays: list[Replay]) -> None:
         self._engine, self._track, self._settings, self._replays = engine, engine.track, settings, replays
-        self._target = engine.runners["target"]
+        self._target, self._usually_int8 = engine.runners["target"], engine.settings().draft_int8
         self._costs: dict[tuple[Runner, str, int], Costs] = {}
 
-    def runners(self, plans: list[LanePlan]) -> dict[str, Runner]:
-        drafts = {str(plan.method.drafts_with): draft for plan in plans if (draft := self._track.draft(plan))}
-        return {"target": self._target} | drafts
-
-    def costs(self, runner: Runner, role: str, threads: int) -> Costs:
-        """Measured after a real prompt, on this many cores."""
+    def _costs_of(self, runner: Runner, role: str, threads: int) -> Costs:
+        """The calibration's, unless the lane splits the cores or drafts with other weights than it timed."""
+        usual = self._engine.runners[role]
+        if threads == cores() and runner is (usual.int8() if self._usually_int8 and role != "target" else usual):
+            return self._track.machine.costs[role]
         if (runner, role, threads) not in self._costs:
-            prompt = self._replays[0].prompt_ids
-            room = self._engine.context_length - len(prompt)
-            costs = {size: math.inf for size in (_SIZES if threads == cores() else _SPLIT_SIZES) if size <= room}
-            list(runner.prepare(max(costs), len(prompt) + max(costs)))
-            with Context(runner) as context:
-                while context.read(prompt):
-                    pass
-                runner.use_cores(threads)
-                try:
-                    for size in list(costs) * _TIMINGS:  # in turn, so that a slow spell can't make one size look dear
-                        seconds = time_pass(context, size, 1, masks=size // 2 if role == "pard" else 0)
-                        costs[size] = min(costs[size], seconds)
-                finally:
-                    runner.use_cores(cores())
-                    use_threads(cores())
-            # A larger pass can do a smaller one's work, so anything else is noise.
-            self._costs[runner, role, threads] = {size: min(costs[s] for s in costs if s >= size) for size in costs}
+            self._costs[runner, role, threads] = self._measure(runner, role, threads)
         return self._costs[runner, role, threads]
+
+    def _measure(self, runner: Runner, role: str, threads: int) -> Costs:
+        prompt = self._replays[0].prompt_ids
+        times: dict[int, list[float]] = {
+            size: [] for size in _SIZES if len(prompt) + size <= self._engine.context_length
+        }
+        list(runner.prepare(max(times), len(prompt) + max(times)))
+        with Context(runner) as context:
+            while context.read(prompt):
+                pass
+            runner.use_cores(threads)
+            try:
+                for size in list(times) * _TIMINGS:  # in turn, so that a slow spell can't make one size look dear
+                    times[size].append(time_pass(context, size, 1, masks=size // 2 if role == "pard" else 0))
+            finally:
+                runner.use_cores(cores())
+                use_threads(cores())
+        return {size: statistics.median(seconds) for size, seconds in times.items()}
 
     def speedup(self, plan: LanePlan, method: Method) -> float:
         plan = plan._replace(method=method)
@@ -228,4 +227,4 @@ class _Pricing:
         return before + both + alone * (1 - both / checking) + freed * (1 - both / drafting)
 
     def _seconds(self, runner: Runner, role: str, threads: int, sizes: list[int]) -> float:
-        return sum(cost(self.costs(runner, role, threads), size) for size in sizes)
+        return sum(cost(self._costs_of(runner, role, threads), size) for size in sizes)
