@@ -18,6 +18,7 @@ from decoding.bench.serving import advise
 from decoding.files import ASSETS, read_bytes
 from decoding.trace.palette import PALETTE
 from decoding.trace.records import Lane
+from decoding.trace.standalone import player_scripts
 
 REPORT_ASSETS = ASSETS / "report"
 EXAMPLE = REPORT_ASSETS / "example.json"
@@ -28,8 +29,6 @@ Block = dict[str, Any]  # assets/report/types.d.ts lists the kinds
 
 
 def report_html(report: Report) -> str:
-    from decoding.trace.standalone import player_scripts
-
     def asset(name: str) -> str:
         return (REPORT_ASSETS / name).read_text(encoding="utf-8")
 

@@ -4,6 +4,7 @@ Every lane answers the same prompts, so lanes are compared in pairs and whole pr
 a studentised bootstrap, which keeps its 95% with few prompts, where plain percentiles are too narrow.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -38,9 +39,6 @@ class Ranking:
         self._columns = {lane: np.stack([tokens[:, i], seconds[:, i]], axis=1) for i, lane in enumerate(lanes)}
         self.rates = dict(zip(lanes, (tokens.sum(axis=0) / seconds.sum(axis=0)).tolist(), strict=True))
         self.order = sorted(lanes, key=lambda lane: -self.rates[lane])  # the fastest first
-        # How often each resample draws each prompt. The seed is fixed, so one set of traces has one report.
-        even = np.full(self.prompts, 1 / self.prompts)
-        self._draws = np.random.default_rng(0).multinomial(self.prompts, even, _RESAMPLES).astype(np.float64)
 
     @property
     def leaders(self) -> list[str]:
@@ -51,18 +49,28 @@ class Ranking:
         value = self.rates[lane] / self.rates[other]
         if self.prompts < MIN_PROMPTS:
             return Ratio(value, None)
+        if lane == other:
+            return Ratio(1, (1, 1))
         columns = np.concatenate([self._columns[lane], self._columns[other]], axis=1)
-        (estimate,), (error,) = _log_ratios(columns, np.ones((1, self.prompts)))
-        estimates, errors = _log_ratios(columns, self._draws)
+        (estimate,), (error,) = _log_ratios(columns, np.ones((1, self.prompts), np.uint8))
+        estimates, errors = _log_ratios(columns, _draws(self.prompts))
         distances = np.abs(estimates - estimate) / np.maximum(errors, 1e-9)
         reach = math.exp(min(float(np.quantile(distances, 0.95) * error), 10))
         return Ratio(value, (value / reach, value * reach))
 
 
-def _log_ratios(columns: Table, draws: Table) -> tuple[Table, Table]:
+@functools.lru_cache(maxsize=4)
+def _draws(prompts: int) -> NDArray[np.uint8]:
+    """How often each resample draws each prompt. The seed is fixed, so one set of traces has one report."""
+    generator = np.random.default_rng(0)
+    picks = (generator.integers(prompts, size=prompts) for _ in range(_RESAMPLES))
+    return np.stack([np.bincount(drawn, minlength=prompts).astype(np.uint8) for drawn in picks])
+
+
+def _log_ratios(columns: Table, draws: NDArray[np.uint8]) -> tuple[Table, Table]:
     """For each row of `draws`, the log of the ratio of rates, and its standard error by the delta method."""
-    totals = draws @ columns  # [resamples, 4]
-    products = (draws @ (columns[:, :, None] * columns[:, None, :]).reshape(-1, 16)).reshape(-1, 4, 4)
-    slopes = _SIGNS / totals
-    variances = np.einsum("ri,rij,rj->r", slopes, products, slopes)
-    return np.log(totals) @ _SIGNS, np.sqrt(np.maximum(variances, 0))
+    # Not `@`: its threads would spin on into the next race.
+    totals = np.einsum("rp,pi->ri", draws, columns)  # [resamples, 4]
+    influences = np.einsum("ri,pi->rp", _SIGNS / totals, columns)
+    variances = np.einsum("rp,rp,rp->r", draws, influences, influences)
+    return np.einsum("ri,i->r", np.log(totals), _SIGNS), np.sqrt(variances)
