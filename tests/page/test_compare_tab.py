@@ -1,0 +1,133 @@
+"""The Compare tab, and the report that it saves."""
+
+import csv
+import json
+import zipfile
+from dataclasses import replace
+
+from playwright.sync_api import expect
+
+from decoding import Trace
+from decoding.bench.document import EXAMPLE, report_html
+from decoding.bench.job import benchmark
+from decoding.bench.prompts import BUNDLED_PROMPTS, read_prompts
+from decoding.bench.report import Report
+from tests.browser import watch
+from tests.page.visitor import download, open_tab, scrolls_sideways, serious_findings, visiting
+
+MARKUP = '</script><b id="injected">x</b>'
+CHARTS_FIT = """() => [...document.querySelectorAll('.bench-report .chart')].every(
+    (chart) => chart.querySelector('svg')?.getAttribute('width') == chart.clientWidth)"""
+
+
+def upload(page, name, text):
+    file = {"name": name, "mimeType": "text/plain", "buffer": text.encode()}
+    page.locator("#prompt-file input[type=file]").set_input_files(file)
+    expect(page.locator("#prompt-file .file-preview")).to_be_visible()
+
+
+def first_bar_colour(page):
+    return page.locator(".bench-report .bars .point path").first.evaluate("bar => bar.style.fill")
+
+
+def test_it_opens_on_an_example_whose_charts_follow_the_window_and_the_theme(browser, server):
+    example = json.loads(EXAMPLE.read_bytes())
+    with visiting(browser, server) as page:
+        open_tab(page, "Compare")
+        expect(page.locator("#report .report-head")).to_contain_text("An example")
+        expect(page.locator("#report .decision h2")).to_have_text(example["verdict"]["headline"])
+        page.wait_for_function(CHARTS_FIT)
+        light = first_bar_colour(page)
+        page.evaluate("document.body.classList.add('dark')")
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.wait_for_function(CHARTS_FIT)
+        assert first_bar_colour(page) != light and not scrolls_sideways(page)
+        page.locator("#report .choice").last.click()
+        expect(page.locator("#report .draftrace .lane").first).to_be_visible()
+        assert serious_findings(page) == []
+
+
+def test_compare_a_file_stop_resume_reload_download_and_replay(browser, server):
+    with visiting(browser, server, {"max_new_tokens": 12, "methods": "baseline,pard,card"}) as page:
+        progress, races = page.locator("#progress"), page.locator("#report .races tbody tr")
+        open_tab(page, "Compare")
+        upload(page, "broken.jsonl", '{"prompt": "fine"}\n{"prompt": }')
+        page.click("#start-compare")
+        expect(progress).to_contain_text("broken.jsonl, line 2")
+
+        page.locator("#prompt-file").get_by_label("Clear").click()
+        quoted = MARKUP.replace('"', '""')
+        upload(page, "mine.csv", f'prompt;category;id\n=1+1;sums;1\n"Say {quoted}";"{quoted}";2\n')
+        expect(page.locator("#preview")).to_contain_text("user: =1+1")
+        expect(page.locator("#preview")).to_contain_text("Unused columns: id")
+        page.get_by_label("Repeats").fill("50")
+        with server.fault("slow"):
+            page.click("#start-compare")
+            expect(progress.get_by_role("status")).to_have_text("2 of 100 races")
+            page.click("#stop-compare")
+            server.wait_until_idle()
+        kept = {path.name: path.read_bytes() for path in server.home.glob("bench/[0-9a-f]*/prompt-*.json")}
+        expect(races).to_have_count(len(kept))
+        expect(page.locator("#report .decision")).to_contain_text(f"So far: {len(kept)} of 100 races")
+
+        page.get_by_label("Repeats").fill("3")
+        page.click("#start-compare")
+        expect(progress).to_contain_text("Finished 6 of 6 races")
+        expect(progress).to_contain_text(f"Resuming: {len(kept)} of 6 races")
+        expect(progress).to_contain_text("Repeats were 50 and are now 3")
+        expect(races).to_have_count(6)
+
+        page.reload()
+        open_tab(page, "Compare")
+        expect(page.locator("#report .report-head")).to_contain_text("Your comparison")
+        expect(page.locator("#report .decision")).to_be_in_viewport()
+        expect(page.locator("#report .xtick").filter(has_text=MARKUP)).to_have_count(1)
+        assert page.locator("#injected").count() == 0
+
+        rows = list(csv.DictReader(download(page, "Download CSV").read_text("utf-8-sig").splitlines()))
+        assert len(rows) == 18 and rows[0]["prompt"] == "'=1+1" and {row["tokens"] for row in rows} == {"12"}
+        with zipfile.ZipFile(download(page, "Download traces")) as archive:
+            traces = {name: archive.read(name) for name in archive.namelist()}
+        assert len(traces) == 6 and kept.items() <= traces.items()
+        assert Trace.from_json(traces["prompt-0002-repeat-3.json"]).prompt == f"Say {MARKUP}"
+        assert "Too few prompts" in download(page, "Download report").read_text("utf-8")
+
+        races.last.get_by_role("button").click()
+        expect(page.locator("#report [data-title='Watch a race']")).to_contain_text("Prompt 2, repeat 3")
+        expect(page.locator("#report .draftrace .lane").first).to_be_in_viewport()
+
+
+def test_a_sample_of_the_bundled_prompts_is_measured_anew_once_it_has_finished(browser, server):
+    with visiting(browser, server, {"max_new_tokens": 1, "methods": "pard"}) as page:
+        open_tab(page, "Compare")
+        page.get_by_label("Sample of").fill("5")
+        messages = [""]
+        for _ in range(2):
+            page.click("#start-compare")
+            page.wait_for_function(
+                "last => (text => text.startsWith('Finished') && text !== last)"
+                "(document.querySelector('#progress [role=status]').textContent)",
+                arg=messages[-1],
+            )
+            messages.append(page.locator("#progress [role=status]").text_content())
+            expect(page.locator("#progress")).not_to_contain_text("Resuming")
+        expect(page.locator("#preview")).to_contain_text(f"Drew 5 of the {len(read_prompts(BUNDLED_PROMPTS))} prompts")
+    assert all(message.startswith("Finished 5 of 5 races.") for message in messages[1:])
+
+
+def test_a_saved_report_on_a_thousand_races_is_small_and_plays_offline(browser, engine, tmp_path):
+    lanes = ["baseline", "speculative", "pard:k=2", "pard:k=4", "card", "lookup", "hybrid"]
+    raced = benchmark(engine, [MARKUP, "Hi"], traces=tmp_path, lanes=lanes, max_new_tokens=6).runs
+    runs = [replace(raced[index % 2], number=index + 1, category=MARKUP * (index % 2)) for index in range(1000)]
+    runs = [replace(run, prompt=run.prompt + " and so on" * 3000) for run in runs]
+    (path := tmp_path / "report.html").write_text(report_html(report := Report(runs)), encoding="utf-8")
+    assert path.stat().st_size < 15e6
+    with browser.new_context(offline=True, reduced_motion="reduce") as context:
+        seen = watch(page := context.new_page())
+        page.goto(path.as_uri())
+        expect(page.locator(".bench-report > :first-child h2")).to_have_text(report.verdict.headline)
+        page.wait_for_function(CHARTS_FIT)
+        page.get_by_role("button", name="Worst prompt").click()
+        expect(page.locator(".draftrace .token").first).to_be_visible()
+        assert (page.locator(".races tbody tr").count(), page.locator("#injected").count()) == (1000, 0)
+        assert (seen.errors, [url for url in seen.requests if not url.startswith(("file:", "blob:", "data:"))]) == ([], [])
