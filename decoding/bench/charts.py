@@ -13,6 +13,7 @@ from decoding.trace.records import Lane
 
 _GREY = colour_of(0).either
 _BREAK_EVEN = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": 1, "y1": 1}
+_POSITIONS = 16  # few rounds draft further
 _DASHES = ("solid", "dash", "dot")
 
 
@@ -43,8 +44,7 @@ def speed_chart(report: Report) -> go.Figure:
             x=["all prompts" if row.category is None else _plain(row.category) for row in rows],
             y=speeds,
             error_y={
-                # An interval from few prompts can be vast, and would flatten the bars.
-                "array": [min(high - speed, speed) for speed, (_, high) in zip(speeds, ends, strict=True)],
+                "array": [high - speed for speed, (_, high) in zip(speeds, ends, strict=True)],
                 "arrayminus": [speed - low for speed, (low, _) in zip(speeds, ends, strict=True)],
                 "color": _GREY,
                 "thickness": 1,
@@ -60,11 +60,10 @@ def speed_chart(report: Report) -> go.Figure:
 def acceptance_chart(report: Report) -> go.Figure:
     figure = _figure("Acceptance by draft position")
     for lane, result in zip(report.lanes, report.results(), strict=False):
-        if shares := result.acceptance_by_position:
+        if shares := result.acceptance_by_position[:_POSITIONS]:
             figure.add_scatter(x=list(range(1, len(shares) + 1)), y=shares, mode="lines+markers", **_style(lane))
-    longest = max(len(result.acceptance_by_position) for result in report.results())
     return figure.update_layout(
-        xaxis={"title": "draft position", "dtick": 1 + longest // 16}, yaxis={"tickformat": ".0%", "range": [0, 1.02]}
+        xaxis={"title": "draft position", "dtick": 1}, yaxis={"tickformat": ".0%", "range": [0, 1.02]}
     )
 
 

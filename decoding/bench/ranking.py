@@ -1,7 +1,7 @@
 """Which lanes are faster than which, and how sure that is.
 
-Every lane answers the same prompts, so lanes are compared in pairs and whole prompts are resampled. The interval is
-a studentised bootstrap, which keeps its 95% with few prompts, where plain percentiles are too narrow.
+Every lane answers the same prompts, so lanes are compared in pairs and whole prompts are resampled. Percentiles of a
+bootstrap are too narrow with few prompts, so the interval is its standard error times Student's t.
 """
 
 import functools
@@ -15,7 +15,6 @@ MIN_PROMPTS = 5  # with fewer there is no interval
 RESOLUTION = 0.02  # a smaller lead is a tie however steady it is: a lane's place in the race can be worth that much
 
 _RESAMPLES = 2000
-_SIGNS = np.array([1, -1, -1, 1])  # a ratio of rates is (tokens / seconds) / (other tokens / other seconds)
 
 Table = NDArray[np.float64]
 
@@ -36,27 +35,25 @@ class Ranking:
 
     def __init__(self, lanes: list[str], tokens: Table, seconds: Table) -> None:
         self.prompts = len(tokens)
-        self._columns = {lane: np.stack([tokens[:, i], seconds[:, i]], axis=1) for i, lane in enumerate(lanes)}
         self.rates = dict(zip(lanes, (tokens.sum(axis=0) / seconds.sum(axis=0)).tolist(), strict=True))
         self.order = sorted(lanes, key=lambda lane: -self.rates[lane])  # the fastest first
+        # Not `@`, whose threads would spin on into the next race.
+        totals = [np.einsum("rp,pl->lr", _draws(self.prompts), table) for table in (tokens, seconds)]
+        self._log_rates = dict(zip(lanes, np.log(totals[0] / totals[1]), strict=True))  # each [resamples]
+        # A long answer weighs more than a short one, so uneven prompts count as fewer.
+        shares = (seconds / seconds.sum(axis=0)).mean(axis=1)
+        freedom = max(2, 1 / float(np.square(shares).sum()) - 1)
+        self._errors_wide = _student(freedom) * math.sqrt(1 + 1 / freedom)
 
     @property
     def leaders(self) -> list[str]:
-        """The fastest lane, and those that it doesn't clearly lead."""
-        return [lane for lane in self.order if not self.ratio(self.order[0], lane).is_lead]
+        """The lanes that no other leads, the fastest first."""
+        return [lane for lane in self.order if not any(self.ratio(other, lane).is_lead for other in self.order)]
 
     def ratio(self, lane: str, other: str) -> Ratio:
         value = self.rates[lane] / self.rates[other]
-        if self.prompts < MIN_PROMPTS:
-            return Ratio(value, None)
-        if lane == other:
-            return Ratio(1, (1, 1))
-        columns = np.concatenate([self._columns[lane], self._columns[other]], axis=1)
-        (estimate,), (error,) = _log_ratios(columns, np.ones((1, self.prompts), np.uint8))
-        estimates, errors = _log_ratios(columns, _draws(self.prompts))
-        distances = np.abs(estimates - estimate) / np.maximum(errors, 1e-9)
-        reach = math.exp(min(float(np.quantile(distances, 0.95) * error), 10))
-        return Ratio(value, (value / reach, value * reach))
+        reach = math.exp(self._errors_wide * float(np.std(self._log_rates[lane] - self._log_rates[other])))
+        return Ratio(value, (value / reach, value * reach) if self.prompts >= MIN_PROMPTS else None)
 
 
 @functools.lru_cache(maxsize=4)
@@ -67,10 +64,6 @@ def _draws(prompts: int) -> NDArray[np.uint8]:
     return np.stack([np.bincount(drawn, minlength=prompts).astype(np.uint8) for drawn in picks])
 
 
-def _log_ratios(columns: Table, draws: NDArray[np.uint8]) -> tuple[Table, Table]:
-    """For each row of `draws`, the log of the ratio of rates, and its standard error by the delta method."""
-    # Not `@`: its threads would spin on into the next race.
-    totals = np.einsum("rp,pi->ri", draws, columns)  # [resamples, 4]
-    influences = np.einsum("ri,pi->rp", _SIGNS / totals, columns)
-    variances = np.einsum("rp,rp,rp->r", draws, influences, influences)
-    return np.einsum("ri,i->r", np.log(totals), _SIGNS), np.sqrt(variances)
+def _student(freedom: float) -> float:
+    """The 97.5th percentile of Student's t, by its series in 1 / freedom: within 1% from two degrees on."""
+    return sum(term / freedom**power for power, term in enumerate((1.95996, 2.37227, 2.8225, 2.55585, 1.58953)))

@@ -131,8 +131,8 @@ def command(report: Report) -> str:
         words += [word for lane in lanes for word in ("--lane", lane.id.partition("#")[0])]
     else:
         words += ["--methods", ",".join(lane.method for lane in lanes)]
-    prefixes = tuple(f"{lane.method}_" for lane in lanes)
-    options = {name: value for name, value in settings.items() if name.startswith(prefixes)}
+    names = [f"{lane.method}_{option}" for lane in lanes for option in lane.options]
+    options = {name: settings[name] for name in names if name in settings}
     for name, value in (_shared_settings(report) | options).items():
         flag = name.replace("_", "-")
         if isinstance(value, bool):

@@ -54,9 +54,8 @@ def judge(lanes: list[Lane], decoding: Ranking, whole: Ranking) -> Verdict:
     best, baseline = drafting[0], plain[0]
     speedup = decoding.ratio(best, baseline)
     evidence = f"Over {count}, {labels[best]} decodes {describe(speedup)} as fast as the baseline"
-    if not speedup.is_lead:
-        tied = not set(leaders) <= set(plain) or len(leaders) > 1
-        headline = f"{headline}: don't speculate." if tied else "Don't speculate."
+    if not any(decoding.ratio(lane, baseline).is_lead for lane in drafting):
+        headline = f"{headline}: don't speculate." if kind == "tie" else "Don't speculate."
         return Verdict("baseline", leaders, headline, f"{evidence}, and no other lane does better.")
     evidence += "." if rival in plain else f", and {margin}."
     return Verdict(kind, leaders, f"{headline}.", evidence, *_end_to_end(whole, leaders, baseline, speedup, labels))
@@ -73,7 +72,7 @@ def _end_to_end(
     """What reading the prompt leaves of the best lane's gain, and whether that disagrees with its decoding rate."""
     speedup = whole.ratio(leaders[0], baseline)
     figure = f"end to end, with the prompt's reading counted, it is {describe(speedup)} the baseline"
-    if not speedup.is_lead:
+    if decoding.is_lead and not speedup.is_lead:
         return f"But {figure}: no clear gain for the user.", True
     if not set(leaders) & set(whole.leaders):
         return f"But {figure}, and {labels[whole.order[0]]} is faster.", True

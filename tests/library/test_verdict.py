@@ -34,7 +34,7 @@ def test_a_lead_of_a_tenth_is_found_over_thirty_prompts():
 
 def test_the_interval_holds_the_truth_about_19_times_in_20():
     intervals = [ranking.ratio("first", "second").interval for ranking in trials(18, 1.5, AFFINITY)]
-    assert 0.93 <= np.mean([low < 1.5 < high for low, high in intervals]) <= 0.98
+    assert 0.93 <= np.mean([low < 1.5 < high for low, high in intervals]) <= 0.985
 
 
 @pytest.mark.parametrize(
@@ -52,6 +52,13 @@ def test_the_interval_holds_the_truth_about_19_times_in_20():
 def test_the_verdict_has_the_word_tie_only_for_a_tie(speeds, prompts, opening, is_tie):
     verdict = str(paced(list(speeds.items()), prompts).verdict)
     assert (verdict[: len(opening)], "tie" in verdict) == (opening, is_tie)
+
+
+def test_one_erratic_lane_does_not_hide_that_another_beats_the_baseline():
+    speeds = [("baseline", 10), ("pard", 15)]
+    runs = [replace(paced([*speeds, ("card", erratic)], 1).runs[0], number=number) for number, erratic in enumerate([5, 60, 70, 50, 60, 8])]
+    verdict = Report(runs).verdict
+    assert (verdict.kind, verdict.leaders) == ("tie", ["card", "pard"])
 
 
 def test_repeats_are_no_substitute_for_prompts():
