@@ -41,13 +41,12 @@ def run(arguments: argparse.Namespace) -> None:
         tuning = tune(engine, prompts, settings, progress)
 
     preset = engine.lineup.preset
-    name = arguments.save or preset.name or "tuned"
+    other_drafts = arguments.draft or arguments.pard  # then it is no longer the preset that it is named after
+    name = arguments.save or (None if other_drafts else preset.name) or "tuned"
     models = preset.model_dump(include={"target", "draft", "pard"}, exclude_none=True)
     paths = {role: str(path.resolve()) for role, model in models.items() if (path := Path(model).expanduser()).exists()}
     device = engine.runners["target"].device.type
-    saved = save_preset(
-        preset.replace(**paths, tuning="tuned", tuned_on=device, settings=preset.settings | tuning.settings), name
-    )
+    saved = save_preset(preset.replace(**paths).with_tuning(tuning.winners, tuning.settings, device), name)
     _print(tuning)
     tuned = ", ".join(method.label for method in tuning.winners.values())
     output.say(f"Saved {saved}, tuned for {tuned}. Use it with --preset {name}, or choose it in the page.")

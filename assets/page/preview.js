@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 
-/** @param {{element: HTMLElement, props: {value: string}, watch: (prop: string, listener: () => void) => void}} widget */
+/** @param {import("./types.js").Widget<{value: string}>} widget */
 export function mount({ element, props, watch }) {
   const text = h("p", { role: "status", tabindex: 0 });
   element.append(text);

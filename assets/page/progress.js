@@ -27,7 +27,7 @@ let trigger;
 let busy = false;
 let reported = 0;
 
-/** @param {{element: HTMLElement, props: typeof props, trigger: typeof trigger, watch: (prop: string, listener: () => void) => void}} widget */
+/** @param {import("./types.js").Widget<typeof props>} widget */
 export function mount({ element, watch, ...gradio }) {
   ({ props, trigger } = gradio);
   text.textContent =

@@ -1,9 +1,10 @@
 // The Compare tab's report: this browser's last comparison, or else the example. ../report/view.js lays it out.
 
+import { loadPlotly } from "../player/panels/plots.js";
 import { createPlayer } from "../player/player.js";
 import { drawChart } from "../report/charts.js";
 import { showReport } from "../report/view.js";
-import { h } from "./dom.js";
+import { button, h } from "./dom.js";
 
 /** @typedef {{name: string, url: string}} Saved A comparison's folder, and the address of its report.json. */
 
@@ -11,21 +12,17 @@ const LAST = "draftrace-comparison";
 const DOWNLOADS = { "Download report": "report.html", "Download CSV": "results.csv", "Download traces": "traces.zip" };
 
 const [title, body] = [h("p", { role: "status" }), h("div")];
-const buttons = Object.entries(DOWNLOADS).map(([label, file]) =>
-  h("button", { type: "button", class: "page-button", hidden: true, onclick: () => download(file) }, label),
-);
+const buttons = Object.entries(DOWNLOADS).map(([label, file]) => button(label, () => download(file), { hidden: true }));
 /** @type {{example: string, plotly: string}} */
 let urls;
 /** @type {any} */
 let server;
 /** @type {Saved | null} */
 let shown = null;
-/** @type {Promise<unknown> | undefined} */
-let plotlyLoaded;
 let takeDown = () => {};
 let latest = 0;
 
-/** @param {{element: HTMLElement, props: typeof urls, server: any}} widget */
+/** @param {import("./types.js").Widget<typeof urls>} widget */
 export function mount({ element, props, ...gradio }) {
   [urls, server] = [props, gradio.server];
   element.append(h("div", { class: "report-head" }, title, buttons), body);
@@ -60,10 +57,10 @@ export async function show(saved) {
   if (mine !== latest || !report) return;
   shown = saved;
   title.textContent = saved ? "Your comparison" : "An example, from a real run. Compare puts yours in its place.";
-  for (const button of buttons) button.hidden = !saved;
+  for (const one of buttons) one.hidden = !saved;
   takeDown();
   takeDown = showReport(body, report, {
-    drawChart: (element, figure, palette) => drawChart(element, figure, palette, getPlotly),
+    drawChart: (element, figure, palette) => drawChart(element, figure, palette, () => loadPlotly(urls.plotly)),
     createPlayer: (element, options) => createPlayer(element, { plotlyUrl: urls.plotly, ...options }),
     fetchRace: saved ? (file) => fetchText(saved.url.replace(/[^/]*$/, file)) : undefined,
   });
@@ -74,13 +71,6 @@ async function fetchText(url) {
   const response = await fetch(url, { cache: "no-store" });
   if (!response.ok) throw new Error(response.statusText);
   return response.text();
-}
-
-async function getPlotly() {
-  if (!window.Plotly) {
-    await (plotlyLoaded ??= new Promise((onload) => document.head.append(h("script", { src: urls.plotly, onload }))));
-  }
-  return window.Plotly;
 }
 
 /** @param {string} file */

@@ -47,7 +47,7 @@ export function drawChart(element, figure, palette, getPlotly) {
  */
 function themedLayout(layout, element, style) {
   const grid = style.getPropertyValue("--report-line");
-  const axis = { gridcolor: grid, zerolinecolor: grid, automargin: true, fixedrange: true };
+  const axis = { gridcolor: grid, zerolinecolor: grid, automargin: true, fixedrange: true, ticklabelstandoff: 4 };
   return {
     ...structuredClone(layout),
     title: undefined,
@@ -58,7 +58,7 @@ function themedLayout(layout, element, style) {
     plot_bgcolor: "transparent",
     font: { family: style.fontFamily, color: style.color, size: 12 },
     legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
-    xaxis: { ...layout.xaxis, ...axis },
+    xaxis: { ...layout.xaxis, ...axis, title: { ...layout.xaxis?.title, font: { size: 12 } } },
     yaxis: { ...layout.yaxis, ...axis },
   };
 }

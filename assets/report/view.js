@@ -2,6 +2,7 @@
 
 /** @import {Block, Host, Report, Table} from "./types.js" */
 
+const SHOWN_CATEGORIES = 6;
 const PLAYER_PANELS = ["transport", "verdict", "legend", "mechanism", "narration", "text", "plot", "rows"];
 
 /**
@@ -110,6 +111,7 @@ function verdictSection({ subject, progress, verdict, figures, categories }, dot
   const parts = categories.map(({ name, headline, evidence }) =>
     make("div", {}, make("dt", {}, name), make("dd", {}, make("b", {}, headline), make("span.small", {}, evidence))),
   );
+  const more = parts.slice(SHOWN_CATEGORIES);
   return make(
     "section.report-part.decision",
     { "data-kind": verdict.kind },
@@ -118,7 +120,9 @@ function verdictSection({ subject, progress, verdict, figures, categories }, dot
     make("p.evidence", {}, verdict.evidence, !verdict.disagrees && ` ${verdict.end_to_end}`),
     verdict.disagrees && make("p.caution", {}, verdict.end_to_end),
     tiles.length > 0 && make("dl.tiles", {}, ...tiles),
-    parts.length > 0 && make("dl.categories", {}, ...parts),
+    parts.length > 0 && make("dl.categories", {}, ...parts.slice(0, SHOWN_CATEGORIES)),
+    more.length > 0 &&
+      make("details", {}, make("summary", {}, `${more.length} more categories`), make("dl.categories", {}, ...more)),
   );
 }
 

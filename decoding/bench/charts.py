@@ -13,7 +13,8 @@ from decoding.trace.records import Lane
 
 _GREY = colour_of(0).either
 _BREAK_EVEN = {"type": "line", "xref": "paper", "x0": 0, "x1": 1, "y0": 1, "y1": 1}
-_POSITIONS = 16  # few rounds draft further
+_POSITIONS = 12  # few rounds draft further
+_CATEGORIES = 12  # the largest get bars of their own
 _DASHES = ("solid", "dash", "dot")
 
 
@@ -34,8 +35,9 @@ def charts_page(report: Report) -> str:
 def speed_chart(report: Report) -> go.Figure:
     title = "Speed-up over the baseline, with its 95% interval" if report.baseline else "Tokens per second"
     figure = _figure(title, break_even=bool(report.baseline))
+    largest = sorted(report.by_category, key=lambda name: -len(report.by_category[name].runs))[:_CATEGORIES]
     for lane in report.lanes:
-        rows = [result for result in report.results() if result.lane == lane.id]
+        rows = [row for row in report.results() if row.lane == lane.id and row.category in (None, *largest)]
         speeds = [row.speedup.value if row.speedup else row.tokens_per_second for row in rows]
         ends = [
             (row.speedup and row.speedup.interval) or (speed, speed) for row, speed in zip(rows, speeds, strict=True)
@@ -54,7 +56,11 @@ def speed_chart(report: Report) -> go.Figure:
             **_style(lane),
         )
     suffix = "×" if report.baseline else ""
-    return figure.update_layout(xaxis_type="category", yaxis={"ticksuffix": suffix, "hoverformat": ".2f"})
+    return figure.update_layout(
+        xaxis={"type": "category", "showgrid": False},
+        bargroupgap=0.12,
+        yaxis={"ticksuffix": suffix, "hoverformat": ".2f"},
+    )
 
 
 def acceptance_chart(report: Report) -> go.Figure:
@@ -81,8 +87,8 @@ def wait_chart(report: Report) -> go.Figure:
             orientation="h",
             **_style(lane),
         )
-    yaxis = {"type": "category", "autorange": "reversed", "ticksuffix": " "}
-    return figure.update_layout(barmode="stack", showlegend=False, xaxis_ticksuffix=" s", yaxis=yaxis)
+    yaxis = {"type": "category", "autorange": "reversed", "showgrid": False}
+    return figure.update_layout(barmode="stack", bargap=0.4, showlegend=False, xaxis_ticksuffix=" s", yaxis=yaxis)
 
 
 def curve_chart(fitted: list[Curve]) -> go.Figure:
@@ -100,7 +106,9 @@ def load_chart(projection: Projection) -> go.Figure:
     figure = _figure(f"Projected, not measured: {projection.lane.label} under load", break_even=True)
     for (hardware, speedups), dash in zip(projection.speedups.items(), _DASHES, strict=False):
         style = _style(projection.lane) | {"name": hardware}
-        figure.add_scatter(x=LOADS, y=speedups, mode="lines", line_dash=dash, **style)
+        figure.add_scatter(
+            x=LOADS, y=[round(speedup, 3) for speedup in speedups], mode="lines", line_dash=dash, **style
+        )
     xaxis = {"title": "concurrent requests", "type": "log", "tickvals": [2**power for power in range(10)]}
     return figure.update_layout(xaxis=xaxis, yaxis={"ticksuffix": "×", "rangemode": "tozero", "hoverformat": ".2f"})
 

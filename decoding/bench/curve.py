@@ -20,7 +20,7 @@ from decoding.methods.method import Method
 from decoding.trace.records import Lane
 
 LONGEST = 15  # or as far as any lane raced
-_ENOUGH_PASSES = 8  # of one size, to trust their mean over the calibration
+_TRUST = 20  # the calibration counts as this many passes of each size
 _ENOUGH_ROUNDS = 400  # short benchmarks are replayed several times, to even out the draws
 
 Outcome = Literal["right", "wrong", "declined"]
@@ -87,18 +87,18 @@ def method_of(lane: Lane, **changes: int) -> Method | None:
 
 
 def measured_costs(report: Report, role: str, passes: Iterable[Pass]) -> Costs:
-    """The mean of these passes by size. The calibration gives the other sizes, scaled to meet those means."""
+    """The calibration's costs, scaled to meet these passes. The more passes a size has, the more it follows its own."""
     by_size: dict[int, list[float]] = defaultdict(list)
     for one in passes:
         by_size[one.tokens].append(one.seconds)
-    enough = min(_ENOUGH_PASSES, max(map(len, by_size.values()), default=0))
-    seen = {size: statistics.fmean(times) for size, times in by_size.items() if len(times) >= enough}
     calibration = (report.runs[0].environment.calibration or {}).get(role, {})
     table = {int(size): seconds for size, seconds in calibration.items() if size.isdigit() and seconds > 0}
-    if not (table and seen):
-        return seen or table or {1: 0}
-    scales = {size: seconds / cost(table, size) for size, seconds in seen.items()}
-    return {size: seconds * cost(scales, min(size, max(scales))) for size, seconds in table.items()} | seen
+    if not (table and by_size):
+        return {size: statistics.fmean(times) for size, times in by_size.items()} or table or {1: 0}
+    ratios = {size: [time / cost(table, size) for time in times] for size, times in by_size.items()}
+    overall = statistics.fmean(ratio for some in ratios.values() for ratio in some)
+    scales = {size: (sum(some) + _TRUST * overall) / (len(some) + _TRUST) for size, some in ratios.items()}
+    return {size: cost(table, size) * scales.get(size, overall) for size in {*table, *scales}}
 
 
 def _is_chain(report: Report, lane: Lane) -> bool:

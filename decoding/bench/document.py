@@ -52,11 +52,7 @@ def report_json(report: Report, *, replays: bool = True) -> str:
         "verdict": asdict(verdict) | {"colours": [colours[lane] for lane in verdict.leaders]},
         "figures": _figures(report),
         "categories": [
-            {
-                "name": name,
-                "headline": part.verdict.headline,
-                "evidence": f"{part.verdict.evidence} {part.verdict.end_to_end}",
-            }
+            {"name": name, "headline": part.verdict.headline, "evidence": part.verdict.brief}
             for name, part in report.by_category.items()
         ],
         "sections": [{"title": title, "blocks": blocks} for title, blocks in _sections(report).items() if blocks],

@@ -108,7 +108,7 @@ class Bench:
         self._given = Settings(**settings).model_dump(mode="json", include=set(settings))
         self._job = {
             "models": engine.lineup.preset.model_dump(include={"target", "draft", "pard"}),
-            "model files": getattr(engine.lineup, "fingerprint", ""),
+            "model files": engine.lineup.fingerprint,
             "prompts": digest([prompt.content for prompt in self._prompts]),
             "settings": engine.lineup.preset.settings | self._given,
         }

@@ -9,7 +9,7 @@ from decoding.bench.runs import RoundFacts
 from decoding.methods.machine import Costs, cost
 from decoding.trace.records import Lane
 
-LOADS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+LOADS = tuple(sorted({round(2 ** (step / 8)) for step in range(73)}))  # 1 to 512 concurrent requests
 
 HERE = "This machine"
 # The tokens that one pass takes before arithmetic costs more than reading 16-bit weights: FLOP/s over bytes/s.

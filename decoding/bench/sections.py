@@ -88,7 +88,10 @@ def load_table(projections: list[Projection]) -> Table:
 
 
 def category_verdicts(report: Report) -> list[tuple[str, str]]:
-    return [(" ".join(name.split()), str(part.verdict)) for name, part in report.by_category.items()]
+    return [
+        (" ".join(name.split()), f"{part.verdict.headline} {part.verdict.brief}")
+        for name, part in report.by_category.items()
+    ]
 
 
 def setup_facts(report: Report) -> list[tuple[str, str]]:

@@ -34,23 +34,30 @@ def advise(report: Report) -> Advice:
     if report.verdict.kind == "baseline":
         return Advice("No configuration: serve the target alone.")
     lanes = {lane.id: lane for lane in report.lanes}
-    reasons = []
+    chosen, unserved, reasons = None, [], []
     for lane in (lanes[id_] for id_ in report.decoding.order):
         speedup = report.decoding.ratio(lane.id, baseline)
         if lane.baseline or not speedup.is_lead:
             continue
         if report.end_to_end.ratio(lane.id, baseline).value <= 1:
             reasons.append(f"{lane.label} gains nothing once the prompt's reading is counted.")
-        elif obstacle := _obstacle(report, lane):
-            reasons.append(obstacle)
+        elif lane.method not in _table()["methods"]:
+            unserved.append(lane.label)
+        elif (draft := report.runs[0].environment.models.get(_role(lane))) and draft.adapter:
+            reasons.append(f"{lane.label} can't be served from an adapter: train a whole draft with adapt --full.")
         else:
-            serve = f"Serve {lane.label}, which decodes {speedup.value:.2f}× as fast as the baseline here."
-            check = "Each engine has its own kernels and rules, so measure it there too."
-            return Advice(" ".join([*reasons, serve, check]), recipes(report, lane))
-    return Advice(" ".join([*reasons, "No configuration: no lane that an engine can serve beats the baseline."]))
+            chosen = lane
+            break
+    if unserved:
+        reasons.insert(0, f"No engine serves {' or '.join(unserved)}.")
+    if chosen is None:
+        return Advice(" ".join([*reasons, "No configuration: no lane that an engine can serve beats the baseline."]))
+    serve = f"Serve {chosen.label}, which decodes {speedup.value:.2f}× as fast as the baseline here."
+    check = "Each engine has its own kernels and rules, so measure it there too."
+    return Advice(" ".join([*reasons, serve, check]), _recipes(report, chosen))
 
 
-def recipes(report: Report, lane: Lane) -> list[Recipe]:
+def _recipes(report: Report, lane: Lane) -> list[Recipe]:
     table, models, role = _table(), report.runs[0].environment.models, _role(lane)
     names = {"target": models["target"].id} | ({"draft": models[role].id} if role in models else {})
     values = lane.options | {key: f"./{name}" if name.startswith("-") else name for key, name in names.items()}
@@ -79,15 +86,6 @@ def _table() -> dict[str, Any]:
 def _role(lane: Lane) -> str:
     method = method_of(lane)
     return (method.drafts_with if method else None) or ""
-
-
-def _obstacle(report: Report, lane: Lane) -> str | None:
-    if lane.method not in _table()["methods"]:
-        return f"No engine serves {lane.label}."
-    draft = report.runs[0].environment.models.get(_role(lane))
-    if draft and draft.adapter:
-        return f"No engine serves {lane.label} from an adapter; `draftrace adapt --full` trains a draft that one can."
-    return None
 
 
 def _word(template: Any, values: dict[str, Any]) -> str:

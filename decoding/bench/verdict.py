@@ -8,6 +8,8 @@ from decoding.trace.records import Lane
 
 Kind = Literal["winner", "tie", "baseline", "open"]  # "baseline": don't speculate; "open": there is too little to say
 
+_END_TO_END = "end to end, with the prompt's reading counted"
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -19,6 +21,11 @@ class Verdict:
     evidence: str
     end_to_end: str = ""  # the same with the prompt's reading counted
     disagrees: bool = False  # whether that changes the picture
+
+    @property
+    def brief(self) -> str:
+        """The evidence, and the end-to-end figure only if it disagrees."""
+        return f"{self.evidence} {self.end_to_end}" if self.disagrees else self.evidence
 
     def __str__(self) -> str:
         return " ".join(filter(None, [self.headline, self.evidence, self.end_to_end]))
@@ -44,26 +51,24 @@ def judge(lanes: list[Lane], decoding: Ranking, whole: Ranking) -> Verdict:
         f"A tie between {_listed([labels[lane] for lane in leaders])}" if kind == "tie" else f"{labels[first]} wins"
     )
     rival = leaders[1] if kind == "tie" else second
-    margin = f"{describe(decoding.ratio(first, rival))} as fast as {labels[rival]}"
     if not (plain and drafting):
-        evidence = f"Over {count}, {labels[first]} decodes {margin}."
+        evidence = f"Over {count}, {labels[first]} decodes {_against(decoding.ratio(first, rival), labels[rival])}."
         changed = not set(leaders) & set(whole.leaders)
-        caveat = f"But end to end, with the prompt's reading counted, {labels[whole.order[0]]} is fastest." * changed
+        caveat = f"But {_END_TO_END}, {labels[whole.order[0]]} is fastest." if changed else ""
         return Verdict(kind, leaders, f"{headline}.", evidence, caveat, changed)
 
     best, baseline = drafting[0], plain[0]
     speedup = decoding.ratio(best, baseline)
-    evidence = f"Over {count}, {labels[best]} decodes {describe(speedup)} as fast as the baseline"
+    evidence = f"Over {count}, {labels[best]} decodes {_against(speedup, 'the baseline')}"
     if not any(decoding.ratio(lane, baseline).is_lead for lane in drafting):
         headline = f"{headline}: don't speculate." if kind == "tie" else "Don't speculate."
-        return Verdict("baseline", leaders, headline, f"{evidence}, and no other lane does better.")
-    evidence += "." if rival in plain else f", and {margin}."
-    return Verdict(kind, leaders, f"{headline}.", evidence, *_end_to_end(whole, leaders, baseline, speedup, labels))
-
-
-def describe(ratio: Ratio) -> str:
-    interval = " (95% interval {:.2f} to {:.2f})".format(*ratio.interval) if ratio.interval else ""
-    return f"{ratio.value:.2f}×{interval}"
+        others = ", and no other lane does better" if len(drafting) > 1 else ""
+        return Verdict("baseline", leaders, headline, f"{evidence}{others}.")
+    if rival not in plain:
+        evidence += f", and {_against(decoding.ratio(first, rival), labels[rival], '')}"
+    return Verdict(
+        kind, leaders, f"{headline}.", f"{evidence}.", *_end_to_end(whole, leaders, baseline, speedup, labels)
+    )
 
 
 def _end_to_end(
@@ -71,7 +76,7 @@ def _end_to_end(
 ) -> tuple[str, bool]:
     """What reading the prompt leaves of the best lane's gain, and whether that disagrees with its decoding rate."""
     speedup = whole.ratio(leaders[0], baseline)
-    figure = f"end to end, with the prompt's reading counted, it is {describe(speedup)} the baseline"
+    figure = f"{_END_TO_END}, it is {_against(speedup, 'the baseline', '')}"
     if decoding.is_lead and not speedup.is_lead:
         return f"But {figure}: no clear gain for the user.", True
     if not set(leaders) & set(whole.leaders):
@@ -79,6 +84,11 @@ def _end_to_end(
     if speedup.value - 1 < (decoding.value - 1) / 2:
         return f"But {figure}: reading takes over half of the gain.", True
     return f"{figure[0].upper()}{figure[1:]}.", False
+
+
+def _against(ratio: Ratio, other: str, interval_name: str = "95% interval ") -> str:
+    low, high = ratio.interval or (0, 0)
+    return f"{ratio.value:.2f}× as fast as {other} ({interval_name}{low:.2f} to {high:.2f})"
 
 
 def _listed(names: list[str]) -> str:

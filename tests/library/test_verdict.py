@@ -56,7 +56,10 @@ def test_the_verdict_has_the_word_tie_only_for_a_tie(speeds, prompts, opening, i
 
 def test_one_erratic_lane_does_not_hide_that_another_beats_the_baseline():
     speeds = [("baseline", 10), ("pard", 15)]
-    runs = [replace(paced([*speeds, ("card", erratic)], 1).runs[0], number=number) for number, erratic in enumerate([5, 60, 70, 50, 60, 8])]
+    runs = [
+        replace(paced([*speeds, ("card", erratic)], 1).runs[0], number=number)
+        for number, erratic in enumerate([5, 60, 70, 50, 60, 8])
+    ]
     verdict = Report(runs).verdict
     assert (verdict.kind, verdict.leaders) == ("tie", ["card", "pard"])
 

@@ -130,4 +130,7 @@ def test_a_saved_report_on_a_thousand_races_is_small_and_plays_offline(browser, 
         page.get_by_role("button", name="Worst prompt").click()
         expect(page.locator(".draftrace .token").first).to_be_visible()
         assert (page.locator(".races tbody tr").count(), page.locator("#injected").count()) == (1000, 0)
-        assert (seen.errors, [url for url in seen.requests if not url.startswith(("file:", "blob:", "data:"))]) == ([], [])
+        assert (seen.errors, [url for url in seen.requests if not url.startswith(("file:", "blob:", "data:"))]) == (
+            [],
+            [],
+        )
