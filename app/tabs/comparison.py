@@ -20,7 +20,7 @@ from decoding.bench.prompts import BUNDLED_PROMPTS
 from decoding.bench.report import list_rows
 from decoding.bench.selection import Selection, select_prompts
 from decoding.errors import first_line
-from decoding.files import replacing, write_text
+from decoding.files import read_bytes, replacing, write_text
 
 if TYPE_CHECKING:
     from decoding.bench.job import Bench
@@ -75,23 +75,24 @@ def compare(loader: Loader, source: Source, repeats: Any, settings: Any) -> Gene
         yield line(error=f"The comparison failed: {first_line(error)}")
 
 
-def open_report(name: Any) -> dict[str, str] | None:
-    """Bring a comparison's report up to its last finished race, and say where it is."""
-    if (folder := _find(name)) is None:
+def open_report(request: Any) -> dict[str, str] | None:
+    """A comparison's report, and the address of its folder. Unless it is `running`, that has every finished race."""
+    if (folder := _find(request)) is None:
         return None
-    folder.wait_until_idle(_STOPPING_SECONDS)
     path = folder.path / _REPORT
     try:
-        if not path.exists() or folder.read(".reported").get("races") != len(folder.finished()):
-            _write_report(folder)
+        if not request.get("running"):
+            folder.wait_until_idle(_STOPPING_SECONDS)
+            if not path.exists() or folder.read(".reported").get("races") != len(folder.finished()):
+                _write_report(folder)
+        return {"report": read_bytes(path).decode(), "folder": url(folder.path)}
     except DraftraceError:
         return None
-    return {"name": folder.path.name, "url": url(path)}
 
 
 def export_report(request: Any) -> str | None:
     """Write one of a comparison's downloads into its folder, and return its address."""
-    if not isinstance(request, dict) or (folder := _find(request.get("name"))) is None:
+    if (folder := _find(request)) is None:
         return None
     with contextlib.suppress(DraftraceError):
         match file := request.get("file"):
@@ -114,8 +115,8 @@ def _run(bench: "Bench") -> Generator[str]:
     opening = " ".join([bench.opening, *(f"Skipped: {row}" for row in list_rows(bench.about.skipped))])
 
     def message(**more: Any) -> str:
-        place = {"name": folder.path.name, "url": url(folder.path / _REPORT), "reported": reported}
-        return line(done=bench.done, total=bench.total, opening=opening, **place, **more)
+        name = folder.path.name
+        return line(done=bench.done, total=bench.total, opening=opening, name=name, reported=reported, **more)
 
     with contextlib.closing(bench.run()) as rounds:
         for _ in batched("" for _ in rounds):
@@ -126,8 +127,6 @@ def _run(bench: "Bench") -> Generator[str]:
     # Under its job's name a folder would be resumed, and the same comparison could never be measured again.
     stamp = f"{datetime.now():%Y-%m-%d-%H%M%S-%f}"  # short jobs can end within one second
     folder = Folder(folder.path.rename(folder.path.with_name(f"{stamp}-{folder.path.name}")))
-    _write_report(folder)
-    reported = bench.done
     yield message(kept=str(folder.path))
 
 
@@ -137,7 +136,8 @@ def _write_report(folder: Folder, *, replays: bool = True) -> None:
     folder.write(".reported", {"races": len(report.runs) if replays else None})
 
 
-def _find(name: Any) -> Folder | None:
+def _find(request: Any) -> Folder | None:
+    name = request.get("name") if isinstance(request, dict) else None
     return next((Folder(path) for path in jobs_folder().glob("*") if path.name == name and path.is_dir()), None)
 
 

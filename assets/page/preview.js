@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 
-/** @param {import("./types.js").Widget<{value: string}>} widget */
+/** @param {import("./catalogue.js").Widget<{value: string}>} widget */
 export function mount({ element, props, watch }) {
   const text = h("p", { role: "status", tabindex: 0 });
   element.append(text);

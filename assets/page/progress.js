@@ -1,7 +1,7 @@
 // How far the Compare tab's run has come. app/tabs/comparison.py sends the messages.
 
 import { h, notice } from "./dom.js";
-import { remember, reopen, show } from "./report.js";
+import { remember, reopen } from "./report.js";
 import { refresh } from "./status.js";
 
 /**
@@ -12,8 +12,7 @@ import { refresh } from "./status.js";
  * @property {number} [total]
  * @property {string} [opening] what the run resumes, or why it doesn't
  * @property {string} [name] its folder's
- * @property {string} [url] of its report
- * @property {number} [reported] the races in that report
+ * @property {number} [reported] the races in its report so far
  * @property {string} [kept] once it has finished, where its traces stay
  */
 
@@ -27,7 +26,7 @@ let trigger;
 let busy = false;
 let reported = 0;
 
-/** @param {import("./types.js").Widget<typeof props>} widget */
+/** @param {import("./catalogue.js").Widget<typeof props>} widget */
 export function mount({ element, watch, ...gradio }) {
   ({ props, trigger } = gradio);
   text.textContent =
@@ -44,6 +43,7 @@ export function join(...inputs) {
   [busy, reported] = [true, 0];
   props.value = ""; // or the same error twice would be no change
   banner.show("");
+  bar.hidden = true;
   text.textContent = "Waiting for your turn";
   opening.textContent = "";
   trigger("play");
@@ -57,19 +57,18 @@ export function stop() {
 }
 
 /** @param {Message} message */
-function receive({ status, error, done = 0, total, name, url = "", kept, ...message }) {
+function receive({ status, error, done = 0, total, name, kept, ...message }) {
+  const racing = !bar.hidden;
   bar.hidden = !total || Boolean(kept);
   if (total) Object.assign(bar, { max: total, value: done });
   if (message.opening !== undefined) opening.textContent = message.opening;
   if (name && done) remember(name);
-  if (name && message.reported && (kept || message.reported !== reported)) {
-    reported = message.reported;
-    show({ name, url });
-  }
+  if (kept || (error && racing)) reopen();
+  else if (message.reported && message.reported !== reported) reopen({ running: true });
+  reported = message.reported ?? 0;
   if (error) {
     banner.show(error);
     end("");
-    if (reported) reopen();
   } else if (kept) end(`Finished ${done} of ${total} races. The traces stay in ${kept}`);
   else text.textContent = status ?? `${done} of ${total} races`;
 }

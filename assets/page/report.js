@@ -6,8 +6,6 @@ import { drawChart } from "../report/charts.js";
 import { showReport } from "../report/view.js";
 import { button, h } from "./dom.js";
 
-/** @typedef {{name: string, url: string}} Saved A comparison's folder, and the address of its report.json. */
-
 const LAST = "draftrace-comparison";
 const DOWNLOADS = { "Download report": "report.html", "Download CSV": "results.csv", "Download traces": "traces.zip" };
 
@@ -17,12 +15,14 @@ const buttons = Object.entries(DOWNLOADS).map(([label, file]) => button(label, (
 let urls;
 /** @type {any} */
 let server;
-/** @type {Saved | null} */
+/** @type {string | null} The comparison on show; null for the example. */
 let shown = null;
+/** @type {ReturnType<typeof loadPlotly> | undefined} */
+let plotly;
 let takeDown = () => {};
 let latest = 0;
 
-/** @param {import("./types.js").Widget<typeof urls>} widget */
+/** @param {import("./catalogue.js").Widget<typeof urls>} widget */
 export function mount({ element, props, ...gradio }) {
   [urls, server] = [props, gradio.server];
   element.append(h("div", { class: "report-head" }, title, buttons), body);
@@ -43,39 +43,40 @@ export function remember(name) {
   localStorage.setItem(LAST, name);
 }
 
-/** Show every finished race of the last comparison. */
-export async function reopen() {
+/**
+ * Show the last comparison: while it runs as it was last reported, and otherwise with every finished race.
+ * @param {{running?: boolean}} [options]
+ */
+export async function reopen({ running = false } = {}) {
   const [mine, name] = [++latest, localStorage.getItem(LAST)];
-  const saved = name && (await server.open_report(name).catch(() => null));
-  if (mine === latest) await show(saved?.url ? saved : null);
-}
-
-/** @param {Saved | null} saved null for the example */
-export async function show(saved) {
-  const mine = ++latest;
-  const report = await fetchText(saved?.url ?? urls.example).then(JSON.parse, () => null);
-  if (mine !== latest || !report) return;
-  shown = saved;
+  const answer = name && (await server.open_report({ name, running }).catch(() => null));
+  /** @type {{report: string, folder: string} | null} */
+  const saved = answer?.report ? answer : null;
+  if (running && !saved) return;
+  const json = saved?.report ?? (await fetchText(urls.example).catch(() => null));
+  if (mine !== latest || !json) return;
+  shown = saved && name;
   title.textContent = saved ? "Your comparison" : "An example, from a real run. Compare puts yours in its place.";
-  for (const one of buttons) one.hidden = !saved;
+  for (const one of buttons) one.hidden = !saved || running;
   takeDown();
-  takeDown = showReport(body, report, {
-    drawChart: (element, figure, palette) => drawChart(element, figure, palette, () => loadPlotly(urls.plotly)),
+  takeDown = showReport(body, JSON.parse(json), {
+    drawChart: (element, figure, palette) =>
+      drawChart(element, figure, palette, () => (plotly ??= loadPlotly(urls.plotly))),
     createPlayer: (element, options) => createPlayer(element, { plotlyUrl: urls.plotly, ...options }),
-    fetchRace: saved ? (file) => fetchText(saved.url.replace(/[^/]*$/, file)) : undefined,
+    fetchRace: saved && !running ? (file) => fetchText(`${saved.folder}/${file}`) : undefined,
   });
 }
 
 /** @param {string} url */
 async function fetchText(url) {
-  const response = await fetch(url, { cache: "no-store" });
+  const response = await fetch(url);
   if (!response.ok) throw new Error(response.statusText);
   return response.text();
 }
 
 /** @param {string} file */
 async function download(file) {
-  const href = await server.export_report({ name: shown?.name, file }).catch(() => null);
+  const href = await server.export_report({ name: shown, file }).catch(() => null);
   if (typeof href === "string") h("a", { href, download: file }).click();
   else title.textContent = `${file} can't be made: the comparison's folder is gone, or can't be written.`;
 }

@@ -13,6 +13,7 @@ from decoding.bench.job import benchmark
 from decoding.bench.prompts import BUNDLED_PROMPTS, read_prompts
 from decoding.bench.report import Report
 from tests.browser import watch
+from tests.page.server import until
 from tests.page.visitor import download, open_tab, scrolls_sideways, serious_findings, visiting
 
 MARKUP = '</script><b id="injected">x</b>'
@@ -63,19 +64,20 @@ def test_compare_a_file_stop_resume_reload_download_and_replay(browser, server):
         page.get_by_label("Repeats").fill("50")
         with server.fault("slow"):
             page.click("#start-compare")
-            expect(progress.get_by_role("status")).to_have_text("2 of 100 races")
+            expect(page.locator("#report .decision")).to_contain_text("So far:")
             page.click("#stop-compare")
             server.wait_until_idle()
         kept = {path.name: path.read_bytes() for path in server.home.glob("bench/[0-9a-f]*/prompt-*.json")}
         expect(races).to_have_count(len(kept))
         expect(page.locator("#report .decision")).to_contain_text(f"So far: {len(kept)} of 100 races")
 
-        page.get_by_label("Repeats").fill("3")
+        total = 2 * (repeats := len(kept) // 2 + 1)
+        page.get_by_label("Repeats").fill(str(repeats))
         page.click("#start-compare")
-        expect(progress).to_contain_text("Finished 6 of 6 races")
-        expect(progress).to_contain_text(f"Resuming: {len(kept)} of 6 races")
-        expect(progress).to_contain_text("Repeats were 50 and are now 3")
-        expect(races).to_have_count(6)
+        expect(progress).to_contain_text(f"Finished {total} of {total} races")
+        expect(progress).to_contain_text(f"Resuming: {len(kept)} of {total} races")
+        expect(progress).to_contain_text(f"Repeats were 50 and are now {repeats}")
+        expect(races).to_have_count(total)
 
         page.reload()
         open_tab(page, "Compare")
@@ -85,34 +87,25 @@ def test_compare_a_file_stop_resume_reload_download_and_replay(browser, server):
         assert page.locator("#injected").count() == 0
 
         rows = list(csv.DictReader(download(page, "Download CSV").read_text("utf-8-sig").splitlines()))
-        assert len(rows) == 18 and rows[0]["prompt"] == "'=1+1" and {row["tokens"] for row in rows} == {"12"}
+        assert len(rows) == 3 * total and rows[0]["prompt"] == "'=1+1" and {row["tokens"] for row in rows} == {"12"}
         with zipfile.ZipFile(download(page, "Download traces")) as archive:
             traces = {name: archive.read(name) for name in archive.namelist()}
-        assert len(traces) == 6 and kept.items() <= traces.items()
-        assert Trace.from_json(traces["prompt-0002-repeat-3.json"]).prompt == f"Say {MARKUP}"
+        assert len(traces) == total and kept.items() <= traces.items()
+        assert Trace.from_json(traces["prompt-0002-repeat-1.json"]).prompt == f"Say {MARKUP}"
         assert "Too few prompts" in download(page, "Download report").read_text("utf-8")
 
         races.last.get_by_role("button").click()
-        expect(page.locator("#report [data-title='Watch a race']")).to_contain_text("Prompt 2, repeat 3")
+        expect(page.locator("#report [data-title='Watch a race']")).to_contain_text(f"Prompt 2, repeat {repeats}")
         expect(page.locator("#report .draftrace .lane").first).to_be_in_viewport()
 
-
-def test_a_sample_of_the_bundled_prompts_is_measured_anew_once_it_has_finished(browser, server):
-    with visiting(browser, server, {"max_new_tokens": 1, "methods": "pard"}) as page:
-        open_tab(page, "Compare")
-        page.get_by_label("Sample of").fill("5")
-        messages = [""]
-        for _ in range(2):
+        page.get_by_label("Sample of").fill("2")
+        for _ in range(2):  # a finished comparison is measured anew
+            before = set(server.home.glob("bench/*"))
             page.click("#start-compare")
-            page.wait_for_function(
-                "last => (text => text.startsWith('Finished') && text !== last)"
-                "(document.querySelector('#progress [role=status]').textContent)",
-                arg=messages[-1],
-            )
-            messages.append(page.locator("#progress [role=status]").text_content())
-            expect(page.locator("#progress")).not_to_contain_text("Resuming")
-        expect(page.locator("#preview")).to_contain_text(f"Drew 5 of the {len(read_prompts(BUNDLED_PROMPTS))} prompts")
-    assert all(message.startswith("Finished 5 of 5 races.") for message in messages[1:])
+            (kept,) = until(lambda before=before: set(server.home.glob("bench/2*-*")) - before)
+            expect(progress).to_contain_text(f"Finished 2 of 2 races. The traces stay in {kept}")
+            expect(progress).not_to_contain_text("Resuming")
+        expect(page.locator("#preview")).to_contain_text(f"Drew 2 of the {len(read_prompts(BUNDLED_PROMPTS))} prompts")
 
 
 def test_a_saved_report_on_a_thousand_races_is_small_and_plays_offline(browser, engine, tmp_path):
