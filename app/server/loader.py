@@ -110,7 +110,7 @@ class Loader:
         gc.collect()  # or ZeroGPU would take what a failed load left, too
 
     def cancel(self) -> None:
-        """Give up the running load. A download can't be interrupted: its thread goes on alone, and then stops."""
+        """Give up the running load. Its thread stops at its next report, and is awaited only if it displaced models."""
         with self._lock:
             if (load := self._load) and not (load.ended.is_set() or load.succeeded):
                 load.cancelled, load.error = True, load.error or _CANCELLED
@@ -169,14 +169,15 @@ class Loader:
     def _make_room(self, preset: "Preset", load: _Load) -> None:
         """The working models go only if both sets don't fit, and only for ones that are checked and downloaded."""
         from decoding.models.lineup import Lineup
+        from decoding.models.loading import fetch
 
         load.report("Checking the models")
-        lineup = Lineup.open(preset)
+        lineup = Lineup.open(preset, load.report)
         if _fits(lineup):
             return
         for checkpoint in lineup.checkpoints.values():
-            load.report(f"Fetching {checkpoint.name}")
-            checkpoint.fetch_weights()
+            fetch(checkpoint, load.report)
+            checkpoint.tensors()  # refuses damaged files
         with self._lock:
             load.report("Unloading the earlier models")
             load.displaced, self._engine = self.engine.lineup.preset, None

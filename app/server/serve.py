@@ -9,9 +9,8 @@ from starlette.middleware import Middleware
 
 from app.server.guard import Guard
 from app.server.loader import Choice, Loader
-from app.server.sessions import ForgetDeparted, keep_no_statistics
+from app.server.sessions import KEPT_STATES, ForgetDeparted, keep_no_statistics
 from app.space import hosting
-from app.space.limits import KEPT_SESSIONS
 from app.tabs.frontend import PAGE, head
 from app.tabs.page import build_page
 from app.tabs.theme import THEME
@@ -34,7 +33,7 @@ def serve(
     _check_address(host, port)
     if any(choice):
         chosen = choice.resolve()
-        if target:
+        if target or draft or pard:
             from decoding.models.lineup import Lineup
 
             Lineup.open(chosen)
@@ -58,7 +57,7 @@ def launch(demo: gr.Blocks, loader: Loader, *, host: str | None = None, port: in
             footer_links=["api", "gradio"],
             max_file_size=MAX_PROMPT_FILE_BYTES,
             app_kwargs={"middleware": middleware},
-            state_session_capacity=KEPT_SESSIONS,
+            state_session_capacity=KEPT_STATES,
             ssr_mode=False,
             run_history=False,
             enable_monitoring=False,

@@ -5,6 +5,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app.space.limits import KEPT_SESSIONS
 
+# Gradio keeps each session's last outputs as its state. The page keeps its own in the browser, and reads none back.
+KEPT_STATES = 4
+
 
 def keep_no_statistics(demo: gr.Blocks) -> None:
     """Gradio logs its last 10,000 events, and summarises them all after each, while the next race is on its clock."""

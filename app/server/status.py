@@ -13,12 +13,13 @@ def describe_engine(engine: "Engine") -> dict[str, Any]:
     from decoding.race.environment import describe_environment
 
     environment = describe_environment(engine.lineup, engine.preset, engine.runners, engine.machine)
+    labels = {checkpoint.name: checkpoint.label for checkpoint in engine.lineup.checkpoints.values()}
     public = hosting.is_public()
     return {
         "preset": engine.preset.name,
         "hardware": environment.hardware,
         "models": {role: checkpoint.name for role, checkpoint in engine.lineup.checkpoints.items()},
-        "details": {role: model.model_dump(mode="json") for role, model in environment.models.items()},
+        "details": {role: model.model_dump() | {"id": labels[model.id]} for role, model in environment.models.items()},
         "missing": engine.missing,
         "notes": environment.notes,
         "defaults": engine.settings().model_dump(mode="json"),

@@ -1,7 +1,7 @@
 """The server's own limits, on top of the library's. The page and the API share them."""
 
 MAX_QUEUE = 32  # races that wait, beside the one that runs
-KEPT_SESSIONS = 64  # earlier visitors whose last race and unread messages the server still holds
+KEPT_SESSIONS = 64  # earlier visitors whose uncollected results the server still holds
 MAX_REQUEST_BYTES = 2**20  # any request but an upload
 
 SPACE_PROMPT_TOKENS = 1024

@@ -2,7 +2,7 @@
 
 /**
  * @typedef {object} Model
- * @property {string} id
+ * @property {string} id Its name, and its kind where the name may mislead.
  * @property {string} dtype
  * @property {string} device
  * @property {string} kernel

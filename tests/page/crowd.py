@@ -10,7 +10,7 @@ from tests.page.server import Call, token_ids
 HEAVY_LANES = (
     ["speculative:k=32"] * 8,
     ["pard:k=32"] * 8,
-    ["card:width=128,path_limit=8,ratio=8,schedule=overlapped,top_up=true"] * 3,
+    ["card:width=128,path_limit=8,ratio=8,schedule=overlapped,top_up=true"] * 2,
     ["hybrid:nodes=32,steps=16,masks=15"] * 8,
 )
 

@@ -31,20 +31,21 @@ elif os.environ.get("SPACES_ZERO_GPU"):
 
 import torch  # noqa: E402
 
-from decoding.models import checkpoint  # noqa: E402
+from decoding.models.hub import DownloadError  # noqa: E402
+from decoding.models.lineup import Lineup  # noqa: E402
 from decoding.runtime.context import Context  # noqa: E402
 
-fetch_weights, run = checkpoint.Checkpoint.fetch_weights, Context.run
+load, run = Lineup.load, Context.run
 
 
-def rigged_fetch(self, *args, **kwargs):
-    with (FAULTS.parent / "fetches").open("a") as log:
-        log.write(f"{self.name}\n")
+def rigged_load(self, progress):
+    with (FAULTS.parent / "loads").open("a") as log:
+        log.write("load\n")
     while (FAULTS / "hold").exists():
         time.sleep(0.05)
     if (FAULTS / "download").exists():
-        raise checkpoint.DownloadError(f"Can't download {self.name}: connection reset.")
-    return fetch_weights(self, *args, **kwargs)
+        raise DownloadError(f"Can't download {self.preset.target}: connection reset.")
+    return load(self, progress)
 
 
 def rigged_run(self, *args, **kwargs):
@@ -63,6 +64,6 @@ def refuse_cuda():
     raise AssertionError("CUDA was initialised")
 
 
-checkpoint.Checkpoint.fetch_weights, Context.run = rigged_fetch, rigged_run
+Lineup.load, Context.run = rigged_load, rigged_run
 torch.cuda._lazy_init = refuse_cuda
 runpy.run_path("app.py", run_name="__main__")

@@ -9,6 +9,7 @@ from app.server import loader as module
 from app.server.loader import Choice, Loader
 from decoding import DraftraceError
 from decoding.models.checkpoint import Checkpoint
+from tests import tiny
 from tests.page.server import PATIENCE
 
 
@@ -60,7 +61,7 @@ def test_a_failed_load_keeps_the_working_models(loader, family, room, tmp_path, 
     with pytest.raises(DraftraceError, match="broken"):
         list(loader.switch(Choice(None, str(weights.parent))))
     assert loader.status()["models"] == {"target": family.target} and answer(loader) == expected
-    assert loader.engine is engine or not room
+    assert loader.engine is engine
 
 
 def test_models_that_had_to_make_room_come_back(loader, family, monkeypatch):
@@ -101,3 +102,12 @@ def test_asking_twice_loads_once_and_asking_for_others_replaces_the_load(loader,
     list(other)
     join_loads()
     assert loader.status()["models"] == {"target": family.pard}
+
+
+def test_the_status_names_a_pard_2_draft_as_such_and_gives_the_notes(loader, family, tmp_path):
+    pard = tiny.save(tiny.random_model(), tmp_path, pard_token=tiny.MASK, spd_type="pard2")
+    list(loader.switch(Choice(None, family.target, None, pard)))
+    status = loader.status()
+    assert status["details"]["pard"]["id"] == f"{pard} (PARD-2, target-independent mode)"
+    assert any("is a PARD-2 draft" in note for note in status["notes"])
+    assert status["defaults"] == loader.engine.race("Hi").settings and "card" in status["missing"]

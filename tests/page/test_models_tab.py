@@ -1,12 +1,12 @@
 from playwright.sync_api import expect
 
-from tests.page.server import race, until
+from tests.page.server import race, token_ids, until
 from tests.page.visitor import open_tab, scrolls_sideways, serious_findings, visiting
 
 
 def test_loads_that_fail_are_cancelled_and_succeed(browser, server, family, tmp_path):
-    def fetches():
-        return (server.home / "fetches").read_text().splitlines().count(family.target)
+    def loads():
+        return len((server.home / "loads").read_text().split())
 
     with visiting(browser, server, color_scheme="dark") as page:
         models, load = page.locator("#models"), page.get_by_role("button", name="Load these models")
@@ -19,23 +19,21 @@ def test_loads_that_fail_are_cancelled_and_succeed(browser, server, family, tmp_
         expect(models).to_contain_text("Loaded: the preset tiny")
 
         target.fill(family.target)
-        before = fetches()
+        before = loads()
         with server.fault("hold"):
             load.click()
-            until(lambda: fetches() > before)
+            until(lambda: loads() > before)
             models.get_by_role("button", name="Cancel").click()
             expect(models.get_by_role("alert")).to_contain_text("cancelled")
             expect(models.get_by_role("button", name="Cancel")).to_be_hidden()
             assert race(server, "The old models still race")["environment"]["preset"] == "tiny"
 
         draft.fill(family.draft)
-        before = fetches()
+        before = loads()
         load.dblclick()
         expect(models).to_contain_text("Train one with: draftrace adapt")
-        assert [lane["id"] for lane in race(server, "No PARD", max_new_tokens=2)["lanes"]] == [
-            *("baseline", "speculative", "card")
-        ]
-        assert fetches() == before + 1
+        assert list(token_ids(race(server, "No PARD", max_new_tokens=2))) == ["baseline", "speculative", "card"]
+        assert loads() == before + 1
         assert serious_findings(page) == [] and not scrolls_sideways(page)
 
         page.get_by_label("Preset", exact=True).fill("")

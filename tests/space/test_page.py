@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from tests.browser import chromium
 from tests.page.server import race
-from tests.page.visitor import run, visiting
+from tests.page.visitor import choose_example, run, visiting
 
 
 def test_a_quota_error_is_explained_while_the_recording_plays_on(space, scheduler, monkeypatch):
@@ -18,10 +18,10 @@ def test_a_quota_error_is_explained_while_the_recording_plays_on(space, schedule
             patch.setattr(scheduler, "seconds_left", 3)
             page.click("#run")
             expect(page.locator("#stage .notice")).to_contain_text("Sign in there for more")
-        page.get_by_role("button", name="Maths").click()
-        expect(page.locator(".draftrace")).to_have_attribute("data-state", "playing")
+        choose_example(page, "Maths")
+        expect(page.locator("#player .draftrace, #player.draftrace")).to_have_attribute("data-state", "playing")
         expect(page.get_by_label("Prompt", exact=True)).to_have_value(re.compile("^A ferry"))
-        assert [lane.summary.identical for lane in run(page, "With quota again").lanes] == [True] * 4
+        assert [lane.summary.identical for lane in run(page, "With quota again").lanes] == [True] * 6
 
 
 def test_a_space_whose_models_fail_plays_its_recordings_and_says_why(zero_gpu, scheduler):
