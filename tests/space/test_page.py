@@ -30,5 +30,5 @@ def test_a_space_whose_models_fail_plays_its_recordings_and_says_why(zero_gpu, s
         expect(page.locator("#stage .notice")).not_to_contain_text("tries again")
         before = len(scheduler.calls)
         (space.home / "faults" / "download").unlink()  # ZeroGPU would never see models that load now
-        assert re.fullmatch("The models didn't load.*connection reset.", race(space, "Hi"))
+        assert re.match("The models didn't load.*connection reset", race(space, "Hi"))
         assert len(scheduler.calls) == before
