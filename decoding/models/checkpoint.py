@@ -144,9 +144,8 @@ class Checkpoint:
         return files
 
     def tensors(self) -> StoredTensors:
-        tensors = StoredTensors(self.name, self.fetch_weights())
-        tensors.check(self.expected_shapes)
-        return tensors
+        """Reads only the files' headers, and refuses weights that they show to be of no use."""
+        return StoredTensors(self.name, self.fetch_weights(), self.expected_shapes)
 
     @functools.cached_property
     def stored_dtype(self) -> torch.dtype:

@@ -26,7 +26,8 @@ def check_architecture(model: Checkpoint) -> None:
         or getattr(config, "use_bidirectional_attention", None) in (True, "all")
         or model.config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     ):
-        raise DraftraceError(f"{model.name} is not a causal language model.")
+        saved = "" if causal else f": it was saved as {heads[0]}, without the head that predicts tokens"
+        raise DraftraceError(f"{model.name} is not a causal language model{saved}.")
     others = set(getattr(config, "layer_types", None) or []) - {"full_attention", "sliding_attention"}
     if others or any(getattr(config, setting, None) for setting in _RECURRENT_SETTINGS):
         kinds = " and ".join(sorted(others)) or "recurrent"

@@ -1,6 +1,6 @@
 """A checkpoint's weight files: which of them transformers reads, and what they hold."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -60,8 +60,9 @@ def check_files(name: str, folder: Path, config: Any, files: list[Path]) -> None
 class StoredTensors(Mapping[str, torch.Tensor]):
     """Weights by name. Each is mapped from its file when asked for, so that dropping it frees its pages."""
 
-    def __init__(self, name: str, files: list[Path]) -> None:
-        self._name = name
+    def __init__(self, name: str, files: list[Path], expected: Collection[str]) -> None:
+        """`expected` names the weights that the model's config calls for."""
+        self._name, self._expected = name, expected
         self._files: dict[str, Path] = {}
         self._dtypes: dict[str, str] = {}
         self.shapes: dict[str, tuple[int, ...]] = {}
@@ -71,6 +72,7 @@ class StoredTensors(Mapping[str, torch.Tensor]):
                     part = file.get_slice(key)
                     self._files[key], self._dtypes[key] = path, part.get_dtype()
                     self.shapes[key] = tuple(part.get_shape())
+        self._check()
 
     def __getitem__(self, key: str) -> torch.Tensor:
         with self._open(self._files[key]) as file:
@@ -89,13 +91,20 @@ class StoredTensors(Mapping[str, torch.Tensor]):
     @property
     def dtype(self) -> torch.dtype:
         """A dtype that holds every matrix exactly. A config's own word for it may be stale."""
-        dtypes = {_DTYPES.get(self._dtypes[key]) for key, shape in self.shapes.items() if len(shape) == 2} - {None}
+        matrices = [key for key, shape in self.shapes.items() if len(shape) == 2]
+        used = [key for key in matrices if key in self._expected] or matrices
+        dtypes = {_DTYPES.get(self._dtypes[key]) for key in used} - {None}
         return (dtypes.pop() if len(dtypes) == 1 else None) or torch.float32
 
-    def check(self, expected: Mapping[str, tuple[int, ...]]) -> None:
+    def _check(self) -> None:
         """Refuse weights whose names or types show that no loader would make the config's model of them."""
         for key in sorted(self):
-            odd = key not in expected
+            odd = key not in self._expected
+            if not odd and self.shapes[key] == (0,):
+                raise DraftraceError(
+                    f"{key} in {self._name} is empty, as ZeRO-3 and FSDP leave a weight that wasn't gathered. "
+                    "Save the full state dict."
+                )
             narrow = key.endswith(".weight") and self._dtypes[key] not in _DTYPES
             if narrow or (odd and key.endswith(_QUANTISED_NAMES)):
                 raise DraftraceError(f"{self._name} is quantised: {key} is {self._dtypes[key]}. {UNQUANTISED}")
@@ -105,7 +114,7 @@ class StoredTensors(Mapping[str, torch.Tensor]):
                 raise DraftraceError(f"{self._name} holds a LoRA that isn't merged, such as {key}. {HOW_TO_MERGE}")
             for wrapper, cure in _WRAPPERS.items():
                 plain = f".{key}".replace(f".{wrapper}", ".")[1:]
-                if odd and plain in expected and plain not in self:
+                if odd and plain in self._expected and plain not in self:
                     raise DraftraceError(
                         f"{self._name} has {key} where {plain} was expected: it was saved under {cure}."
                     )

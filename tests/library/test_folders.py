@@ -139,7 +139,13 @@ class TestWeightNames:
         edit(tmp_path, "config.json", **claimed)
         assert unused in raced(tmp_path)
 
+    def test_weights_that_were_never_gathered(self, folder):
+        rewrite(folder, lambda tensors: {key: torch.empty(0) for key in tensors})
+        assert "is empty, as ZeRO-3" in refusal(folder)
+
     def test_mixed_precisions_stay_exact(self, folder):
+        rewrite(folder, lambda tensors: tensors | {"v_head.weight": torch.ones(1, 32)})
+        assert Checkpoint.open(str(folder)).stored_dtype == torch.bfloat16
         rewrite(folder, lambda tensors: tensors | {"lm_head.weight": (tensors["lm_head.weight"].float() / 3).half()})
         assert Checkpoint.open(str(folder)).stored_dtype == torch.float32
 
@@ -229,6 +235,10 @@ class TestConfig:
         trace = decoding.load(target=str(folder)).race("Follow", max_new_tokens=16, methods="baseline")
         edit(folder, "config.json", attn_implementation="sdpa")
         assert trace.lanes[0].token_ids == tiny.generate(tiny.reference(folder), trace.prompt_ids, 16)
+
+    def test_a_window_in_a_llamas_config_is_noted(self, folder):
+        edit(folder, "config.json", sliding_window=6)
+        assert "sets sliding_window=6" in notes(folder)
 
     def test_its_own_code_is_noted_and_not_run(self, folder):
         edit(folder, "config.json", auto_map={"AutoModelForCausalLM": "own.Model"})
