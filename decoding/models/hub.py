@@ -1,6 +1,5 @@
 """Downloads from the Hub, with its refusals in plain words."""
 
-import io
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, wait
@@ -31,9 +30,12 @@ def download(
     result: Future[Path] = Future()
 
     class Bar(tqdm):  # type: ignore[misc]
+        """Counts and draws nothing. The Hub client makes one for the files, and others for their bytes."""
+
         def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **(options | {"file": io.StringIO(), "disable": False}))
-            bars.append(self)
+            super().__init__(*args, **(options | {"disable": True}))
+            if options.get("unit") == "B":
+                bars.append(self)
 
         def update(self, n: float | None = 1) -> None:
             if over.is_set():
@@ -49,7 +51,7 @@ def download(
     threading.Thread(target=transfer, name="download", daemon=True).start()
     try:
         while not wait([result], _REPORT_SECONDS).done:
-            report(max((min(1, bar.n / bar.total) for bar in bars if bar.unit == "B" and bar.total), default=0))
+            report(max((min(1, bar.n / bar.total) for bar in bars if bar.total), default=0))
         return result.result()
     finally:
         over.set()

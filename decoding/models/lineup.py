@@ -11,7 +11,7 @@ import torch
 from decoding.errors import DraftraceError
 from decoding.models import compatibility
 from decoding.models.checkpoint import Checkpoint, file_fingerprint
-from decoding.models.loading import fetch, load_runner, memory_needed
+from decoding.models.loading import load_runner, memory_needed
 from decoding.models.notes import draft_notes, target_notes
 from decoding.models.presets import BUNDLED_ADAPTER, BUNDLED_ADAPTER_BASE, Preset, is_adapter_file
 from decoding.progress import Progress, silent
@@ -73,7 +73,8 @@ class Lineup:
         """Each role's runner. `progress` is called often, and cancels the load by raising."""
         places, spread = self._place()
         for checkpoint in self.checkpoints.values():  # a fault in the last model's files shouldn't wait for the others
-            fetch(checkpoint, progress)
+            progress(f"Fetching {checkpoint.name}", 0, 1)
+            checkpoint.download_weights(progress)
             checkpoint.tensors()
         _ = self.fingerprint  # taken now, in case the files are replaced later
         runners = {}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -37,9 +36,9 @@ def load_runner(
 
     `progress` is called often, and cancels the load by raising.
     """
-    files = fetch(checkpoint, progress)
+    checkpoint.download_weights(progress)
     progress(f"Loading {checkpoint.name}", 0, 1)
-    notes = list(unread_file_notes(checkpoint, files))
+    notes = list(unread_file_notes(checkpoint))
     runner: Runner
     if spread or not is_tuned_layout(checkpoint.config):
         model = load_model(checkpoint, compute_dtype(device), notes, spread=spread)
@@ -58,12 +57,6 @@ def load_runner(
     runner.notes += notes
     progress(f"Loading {checkpoint.name}", 1, 1)
     return runner
-
-
-def fetch(checkpoint: Checkpoint, progress: Progress) -> list[Path]:
-    progress(f"Fetching {checkpoint.name}", 0, 1)
-    checkpoint.download_weights(progress)
-    return checkpoint.fetch_weights()
 
 
 def load_model(checkpoint: Checkpoint, dtype: torch.dtype, notes: list[str], *, spread: bool = False) -> Any:

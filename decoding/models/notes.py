@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from transformers import GenerationConfig
@@ -47,10 +46,11 @@ def draft_notes(draft: Checkpoint, role: str) -> Iterator[str]:
         yield f"{draft.name} has no tokenizer, so it is taken to share the target's."
 
 
-def unread_file_notes(model: Checkpoint, files: list[Path]) -> Iterator[str]:
+def unread_file_notes(model: Checkpoint) -> Iterator[str]:
     """Saving into a used folder leaves the earlier model's files, and either may be the one that is read."""
     if model.revision:
         return
+    files = model.fetch_weights()
     others = [*model.folder.glob("model*.safetensors"), *model.folder.glob("pytorch_model*.bin")]
     written = max(path.stat().st_mtime for path in files)
     unread = [path for path in others if path not in files and path.is_file()]

@@ -72,6 +72,7 @@ LAYOUTS = {
     "squad": ({"question": "When?", "context": "In May.", "answers": {"text": ["SECRET"]}}, "In May.\n\nWhen?"),
     "orca": ({"system_prompt": "Be brief", "question": "Hi", "response": "SECRET"}, BRIEF),
     "no-system": ({"system": "", "question": "Hi"}, "Hi"),
+    "notes-for-graders": ({"prompt": "Hi", "instructions": "SECRET"}, "Hi"),
     "query": ({"query": "Hi", "response": "SECRET"}, "Hi"),
     "input-output": ({"input": "Hi", "output": "SECRET"}, "Hi"),
     "mmlu": ({"question": "Which?", "choices": ["one", "two"], "answer": 1}, "Which?\n\nA. one\nB. two"),

@@ -14,7 +14,7 @@ from decoding.limits import MAX_PROMPT_FILE_BYTES
 
 Rows = Iterator[tuple[str, Any]]  # (where it is in the file, a string, a list of messages or an object)
 
-_MAX_UNPACKED_BYTES = 8 * MAX_PROMPT_FILE_BYTES
+_MAX_UNPACKED_BYTES = 4 * MAX_PROMPT_FILE_BYTES
 _ROW_LISTS = ("prompts", "data", "rows", "requests", "examples", "items")
 _CURES = {
     (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers"): "a workbook. Save its sheet as CSV UTF-8",
@@ -76,7 +76,7 @@ def _unpack(document: Any) -> list[Any]:
         return [dict(zip(fields, row, strict=True)) for row in zip(*columns, strict=True)]
     holders = list(lists) if len(lists) == 1 else [name for name in lists if name in _ROW_LISTS]
     if len(holders) == 1 and not (fields.keys() - {holders[0]}) & {*names.PROMPTS, *names.ENVELOPES}:
-        return lists[holders[0]]
+        return list(lists[holders[0]])
     return [document]
 
 

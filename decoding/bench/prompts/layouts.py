@@ -220,8 +220,8 @@ def _history(row: _Row, name: str) -> list[Message]:
 
 
 def _with_system(row: _Row, messages: list[Message]) -> list[Message]:
-    # In OpenAI's Responses API, the system prompt is `instructions`.
-    for name in row.filled((*names.SYSTEMS, "instructions")):
+    responses_api = ("instructions",) if "input" in row.fields else ()
+    for name in row.filled(names.SYSTEMS + responses_api):
         value = row.take(name)
         parsed = unflatten(value)
         parts = isinstance(parsed, list) and all(isinstance(part, dict) and "text" in part for part in parsed)

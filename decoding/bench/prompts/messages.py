@@ -1,6 +1,7 @@
 """Conversations in each vendor's and data set's spelling, turned into plain messages."""
 
 import ast
+import functools
 import json
 import re
 import warnings
@@ -26,8 +27,11 @@ _PRINTED_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\})(\s+(?=
 
 def unflatten(value: Any) -> Any:
     """The list or object that a cell spells out in JSON, or as pandas prints one. Anything else is unchanged."""
-    if not isinstance(value, str) or not is_flattened(value):
-        return value
+    return _parse(value) if isinstance(value, str) and is_flattened(value) else value
+
+
+@functools.lru_cache(maxsize=8)  # finding a row's layout looks at each cell several times
+def _parse(value: str) -> Any:
     try:
         parsed = json.loads(value, strict=False)
     except (ValueError, RecursionError):
