@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from decoding import DraftraceError
 from decoding.bench.prompts import BUNDLED_PROMPTS, read_prompts
 from decoding.conversation import read_conversation
+from decoding.limits import MAX_PROMPT_FILE_BYTES
 
 TWO = ["café", "你好"]
 CLEAN = {
@@ -125,8 +126,8 @@ def test_an_oversized_or_missing_file(tmp_path):
     with pytest.raises(DraftraceError, match="No such file"):
         read_prompts(tmp_path / "a.txt")
     with (tmp_path / "a.txt").open("wb") as file:
-        file.truncate(33 * 2**20)
-    with pytest.raises(DraftraceError, match="limit of 32 MB"):
+        file.truncate(MAX_PROMPT_FILE_BYTES + 1)
+    with pytest.raises(DraftraceError, match=r"limit of \d+ MB"):
         read_prompts(tmp_path / "a.txt")
 
 
