@@ -20,6 +20,8 @@ import { refresh } from "./status.js";
  * @typedef {"idle" | "joining" | "queued" | "started" | "racing" | "abandoned" | "cancelling"} Phase
  */
 
+const SECOND_REPORT_MS = 3000;
+
 /** @type {Phase} */
 let phase = "idle";
 /** @type {Request} */
@@ -30,6 +32,7 @@ let waiting = null;
 let trigger;
 /** @type {Listeners} */
 let listeners;
+let settling = 0;
 const read = createFeed();
 
 const isStopping = () => phase === "abandoned" || phase === "cancelling";
@@ -78,7 +81,8 @@ export function stop() {
 /** Gradio has cancelled the race, or the server refused it. */
 export function onFailure() {
   if (phase === "idle") return;
-  if (isStopping()) return end("Stopped");
+  if (phase === "abandoned") return end("Stopped");
+  if (phase === "cancelling") return settle();
   const message =
     phase === "joining" ? "The server is busy. Try again in a moment." : "The race didn't finish. Run it again.";
   end("");
@@ -89,8 +93,8 @@ export function onFailure() {
 export function onFeed(value) {
   for (const event of read(value)) {
     if (isStopping()) {
-      if (event.error || event.end) end("Stopped");
-      else if (event.run && phase === "abandoned") cancel();
+      if (event.run && phase === "abandoned") cancel();
+      else if (event.error || event.end) settle();
     } else if (event.run) {
       if (phase === "joining" || phase === "queued") enter("started", "Starting");
     } else if (phase === "started" || phase === "racing") {
@@ -120,8 +124,19 @@ function cancel() {
   trigger("stop");
 }
 
+/**
+ * Gradio reports a cancelled race as failed twice, and a race that ended meanwhile perhaps not at all.
+ * The next race waits for the second report, so as not to take it for its own.
+ */
+function settle() {
+  if (settling) end("Stopped");
+  else settling = setTimeout(end, SECOND_REPORT_MS, "Stopped");
+}
+
 /** @param {string} words */
 function end(words) {
+  clearTimeout(settling);
+  settling = 0;
   if (phase === "racing") listeners.onFinish();
   const next = waiting;
   waiting = null;

@@ -45,6 +45,7 @@ export function mount({ element, props, trigger }) {
     } else {
       banner.show("");
       settings.open = false;
+      prompt.classList.remove("grown");
       run({ prompt: draft.prompt, settings: form.settings });
     }
   }
@@ -117,6 +118,8 @@ function createPrompt(form, start) {
     "aria-label": "Prompt",
     placeholder: "Write a prompt to race on",
   });
+  // It grows to fit while someone writes, until Run. To shrink on blur would move a button from under the pointer.
+  for (const kind of ["focus", "click", "input"]) box.addEventListener(kind, () => box.classList.add("grown"));
   box.addEventListener("input", () => form.edit({ prompt: box.value }));
   box.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
