@@ -70,24 +70,25 @@ def test_the_bundled_recordings_hold_every_round_and_the_words_are_true(browser,
 
 def test_an_outcome_is_told_only_once_seen_and_holds_half_a_second(browser, bare):
     # On the page's own clock, which the test winds, so that a busy machine changes nothing.
-    sample = """() => {
-        const { beat, round } = document.querySelector(".lesson .lane").dataset;
-        return [beat, round, document.querySelector(".step-outcome").textContent !== ""];
+    note_frames = """() => {
+        window.frameLog = [];
+        setInterval(() => frameLog.push([
+            document.querySelector(".lesson .lane")?.dataset.beat,
+            document.querySelector(".step-outcome").textContent !== "",
+        ]), 50);
     }"""
     with visiting(browser, bare, {"lesson": "7"}, reduced_motion="no-preference") as page:
         page.clock.install(time=0)
         page.clock.pause_at(60)
-        for step, tenths in (("Step 1", 26), ("Step 3", 45)):
+        page.evaluate(note_frames)
+        for step, milliseconds in (("Step 1", 1500), ("Step 3", 3500)):
             page.get_by_role("link", name=step).dispatch_event("click")
             expect(page.locator(".lesson")).to_have_attribute("data-state", "playing")
-            samples = []
-            for _ in range(tenths):
-                page.clock.run_for(100)
-                samples.append(page.evaluate(sample))
-            beats = [beat for beat, _, _ in samples]
-            first = beats.index("outcome")
-            assert "check" in beats[:first] and not any(is_told for _, _, is_told in samples[:first])
-            assert samples[first : first + 6] == [["outcome", samples[first][1], True]] * 6
+            page.clock.run_for(milliseconds)
+            frames = page.evaluate("frameLog.splice(0)")
+            first = frames.index(["outcome", True])
+            assert frames[first - 1] == ["check", False] and not any(is_told for _, is_told in frames[:first])
+            assert frames[first : first + 11] == [["outcome", True]] * 11
 
 
 def test_a_step_has_a_link_and_can_be_presented(browser, bare):

@@ -49,6 +49,11 @@ def test_the_first_screen_is_the_race_and_passes_axe(browser, server, viewport, 
         prompt_box(page).press("Space")
         expect(page.locator("#player .draftrace")).to_have_attribute("data-state", "paused")
 
+        page.get_by_role("button", name="Details").click()
+        page.evaluate("scrollTo(0, 700)")
+        expect(page.locator("#player .transport")).to_be_in_viewport(ratio=1)
+        page.get_by_role("button", name="Details").click()
+
         setting(page, "Tree width", lane="CARD").fill("0")
         page.keyboard.press("Escape")
         page.click("#run")
