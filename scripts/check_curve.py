@@ -55,9 +55,8 @@ def check_curves(report: Report) -> bool:
         for point in sorted(curve.points, key=lambda point: point.k):
             held_out = point.k != curve.lane.options["k"]
             errors += [abs(point.error)] * held_out
-            print(
-                f"{point.k:4} {point.measured:7.2f} {point.replayed:7.2f} {point.error:+7.1%}{'' if held_out else '  (same K)'}"
-            )
+            mark = "" if held_out else "  (same K)"
+            print(f"{point.k:4} {point.measured:7.2f} {point.replayed:7.2f} {point.error:+7.1%}{mark}")
     print(f"The largest error at {len(errors)} other values of K: {max(errors, default=0):.1%}")
     return bool(errors) and max(errors) <= _TOLERANCE
 

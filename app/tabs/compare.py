@@ -23,14 +23,14 @@ def compare_tab(loader: Loader, settings: gr.HTML) -> None:
     gr.set_static_paths([jobs_folder()])
     with gr.Row(elem_classes="panel-card", elem_id="job"):
         label = "Prompt file: text, CSV, JSON, JSONL or Parquet"
-        upload = gr.File(label=label, height=128, scale=2, elem_id="prompt-file")
+        upload = gr.File(label=label, height=116, scale=2, elem_id="prompt-file")
         with gr.Column(scale=3):
             with gr.Row():
-                column = gr.Textbox(label="Column", placeholder="Found by name", max_lines=1, min_width=110)
+                column = gr.Textbox(label="Column", placeholder="Automatic", max_lines=1, min_width=110)
                 limit = gr.Textbox(label="Sample of", placeholder="All prompts", max_lines=1, min_width=110)
                 repeats = gr.Number(1, label="Repeats", min_width=80)
-            with gr.Row():
-                skip = gr.Checkbox(label="Skip rows that can't be raced", container=False, scale=2, min_width=220)
+            with gr.Row(elem_id="actions"):
+                skip = gr.Checkbox(label="Skip rows that can't be raced", container=False, elem_id="skip")
                 start = gr.Button("Compare", variant="primary", elem_id="start-compare", min_width=96)
                 stop = gr.Button("Stop", interactive=False, elem_id="stop-compare", min_width=96)
     source = [upload, column, limit, skip]

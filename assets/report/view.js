@@ -238,7 +238,7 @@ function replaySection({ replays }, host) {
 
   return {
     element,
-    /** @type {(file: string, title: string) => void} */
+    /** @type {(file: string, title: string) => Promise<void>} */
     async playRace(file, title) {
       element.hidden = false;
       if (host.fetchRace) await open(host.fetchRace(file), { title, lanes: null, autoplay: true });

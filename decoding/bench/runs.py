@@ -16,7 +16,7 @@ class Tally(NamedTuple):
     of: int
 
     @classmethod
-    def count(cls, outcomes: list[bool]) -> Self:
+    def over(cls, outcomes: list[bool]) -> Self:
         return cls(sum(outcomes), len(outcomes))
 
 
@@ -63,9 +63,9 @@ class LaneRun:
             lane=lane.model_copy(update={"rounds": [], "token_ids": [], "text": ""}),
             summary=lane.summary or metrics.summarise(trace, lane),
             rounds=list(map(RoundFacts.of, lane.rounds)),
-            guesses=Tally.count(metrics.accepted_guesses(lane.rounds)),
-            positions=list(map(Tally.count, metrics.accepted_by_position(lane.rounds))),
-            hits=Tally.count(metrics.hits(lane.rounds)),
+            guesses=Tally.over(metrics.accepted_guesses(lane.rounds)),
+            positions=list(map(Tally.over, metrics.accepted_by_position(lane.rounds))),
+            hits=Tally.over(metrics.hits(lane.rounds)),
         )
 
     @property

@@ -71,7 +71,7 @@ def curve_table(curves: list[Curve]) -> Table:
         "Each curve replays one lane's guesses in rounds of another length, at the measured cost of each pass. "
         "Race a K before you rely on it, above all one larger than was raced."
     )
-    return Table("Speed-up against K", ["Curve of", "K", "Raced", "Curve", "Error", "Best K"], rows, colours, note)
+    return Table("Speed-up against K", ["Curve of", "K", "Raced", "Curve", "Error", "Peaks at K"], rows, colours, note)
 
 
 def load_table(projections: list[Projection]) -> Table:

@@ -12,6 +12,7 @@ from decoding.files import home
 from decoding.methods import METHODS
 from decoding.methods.card import Card
 from decoding.methods.lookup import Lookup
+from tests.simulated import paced
 
 
 def saved_settings(name):
@@ -42,6 +43,13 @@ def test_only_the_lanes_asked_for_are_tuned_and_a_method_may_come_late(draftrace
     assert (set(saved), saved["pard_k"]) == ({"pard_k", "pard_confidence", "toy_k", "toy_match"}, 3)
     assert engine.race("hi", methods="baseline,pard,toy", max_new_tokens=2).environment.tuning == "tuned"
     assert engine.race("hi", methods="pard,card", max_new_tokens=2).environment.tuning == "calibrated"
+
+
+def test_tune_says_not_to_speculate_where_speculation_loses(draftrace, models, prompt_file, monkeypatch):
+    monkeypatch.setattr("decoding.bench.tune.Report", lambda *_: paced([("baseline", 10), ("pard", 9.7)]))
+    options = "--methods", "pard", "--max-new-tokens", 4, "--limit", 1, "--save", "slow"
+    out = draftrace("tune", prompt_file, *models, *options)[1]
+    assert "Verdict: Don't speculate." in out and "0.97×" in out and "vllm" not in out.lower()
 
 
 @pytest.mark.parametrize("sampling", [{}, {"temperature": 0.7, "top_k": 20, "seed": 3}])
