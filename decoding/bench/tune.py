@@ -32,7 +32,8 @@ from decoding.settings import Settings, overlay
 
 _SIZES = (1, 4, 8, 12, 16)  # of the passes that the calibration didn't time
 _TIMINGS = 3
-_STRIDE = 2  # a climb goes past this many values that are no better, since pass costs rise in steps
+_GAIN = 1.005  # a climb doesn't move for less
+_DIP = 0.97  # it looks past one value that is no worse than this, since pass costs rise in steps
 
 
 @dataclass(frozen=True)
@@ -127,16 +128,19 @@ def climb(
         before = best
         for name, values in choices.items():
             for side in _sides(values, getattr(best, name)):
-                failures = 0
+                dipped = False
                 for value in side:
                     try:
                         candidate = best.replace(**{name: value})
                     except DraftraceError:  # past one of the method's limits
                         break
-                    if speedup(candidate) > speedup(best):
-                        best, failures = candidate, 0
-                    elif (failures := failures + 1) == _STRIDE:
+                    change = speedup(candidate) / speedup(best)
+                    if change > _GAIN:
+                        best, dipped = candidate, False
+                    elif dipped or change < _DIP:
                         break
+                    else:
+                        dipped = True
     return best, speedup(best)
 
 

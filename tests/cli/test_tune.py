@@ -72,10 +72,9 @@ def test_a_replay_makes_the_passes_of_a_real_race_and_pays_for_a_guess_once(engi
 
 def test_the_search_climbs_to_the_peak_over_a_dip():
     def speedup(card):
-        return (
-            3 - abs(card.path_limit - 9) - 2 * (card.path_limit == 6) - abs(card.width - 2) + (card.schedule == "turns")
-        )
+        length = -abs(card.path_limit - 9) - 2 * (card.path_limit == 6)
+        return 99 + length - abs(card.width - 2) + (card.schedule == "turns")
 
     choices = {"path_limit": tuple(range(1, 12)), "width": (1, 2, 3, 8), "schedule": ("overlapped", "turns")}
     best, value = climb(Card(), choices, speedup)
-    assert (best.path_limit, best.width, best.schedule, value) == (9, 2, "turns", 4)
+    assert (best.path_limit, best.width, best.schedule, value) == (9, 2, "turns", 100)
