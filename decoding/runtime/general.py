@@ -47,7 +47,7 @@ class _Float32Head(torch.nn.Module):
         self.weight, self.bias = head.weight, head.bias
 
     def forward(self, hidden: Tensor) -> Tensor:
-        logits = float32_product(hidden.flatten(0, -2).to(self.weight), self.weight).unflatten(0, hidden.shape[:-1])
+        logits = float32_product(hidden.flatten(0, -2).to(self.weight), self.weight).view(*hidden.shape[:-1], -1)
         return logits if self.bias is None else logits + self.bias
 
 

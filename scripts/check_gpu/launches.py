@@ -60,4 +60,4 @@ def _calls(compute: Compute) -> int:
 def _profiled(compute: Compute) -> int:
     with profile(activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA]) as profiler:
         torch.cuda.synchronize(compute().device)
-    return sum(event.device_type == torch.autograd.DeviceType.CUDA for event in profiler.events())
+    return sum(event.device_type.name == "CUDA" for event in profiler.events())

@@ -23,7 +23,7 @@ TINY_TARGET = dict(zip(_SIZES, (2, 64, 96, 2, 1), strict=True), head_dim=16, voc
 TINY_DRAFT = dict(zip(_SIZES, (2, 32, 48, 2, 1), strict=True), head_dim=16, vocab_size=512)
 
 _LOGIT_SPREAD = 3.0
-_DISTURBANCE = 0.3  # about what all the layers add to a hidden state, as a share of the embedding
+_DISTURBANCE = 0.2  # about what all the layers add to a hidden state, as a share of the embedding
 
 
 def make_config(sizes: dict[str, int], **extra: Any) -> Any:

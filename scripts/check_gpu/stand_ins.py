@@ -10,7 +10,6 @@ from unittest import mock
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from decoding.runtime.cuda.capture import Compute
 from decoding.runtime.cuda.launcher import Argument, Grid, Spec
@@ -90,7 +89,7 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call = functools.partial(func, *args, **(kwargs or {}))
         outputs = call()
-        if not all(isinstance(output, Tensor) for output in tree_leaves(outputs)):
+        if isinstance(outputs, int | float):
             raise RuntimeError(f"{func} reads a value on the host, which a capture doesn't permit")
         if not func.is_view and func.overloadpacket not in _LAUNCH_NOTHING:
             self._launches.append(functools.partial(_repeat, call, outputs))

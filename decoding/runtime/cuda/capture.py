@@ -12,6 +12,8 @@ from decoding.runtime.overlap import DRAFT_PRIORITY
 
 Compute = Callable[[], Tensor]
 
+_VOIDED: list[Any] = []  # torch's pinned-memory allocator may still point at a graph whose capture failed
+
 
 class Graphs(Protocol):
     def capture(self, compute: Compute, *, urgent: bool = False) -> Compute:
@@ -72,6 +74,7 @@ class CudaGraphs:
         try:
             graph.capture_end()
         except RuntimeError:
+            _VOIDED.append(graph)
             # Some versions of torch stop here with the allocator and the default generator still set for capturing.
             with contextlib.suppress(RuntimeError):
                 torch._C._cuda_endAllocateToPool(self._device.index, self._pool)

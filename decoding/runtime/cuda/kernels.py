@@ -4,6 +4,8 @@ Every tensor is contiguous. A model's sizes are constants and a step's are argum
 kernel once. A name that ends in `_BLOCK` is a power of two, and lanes beyond the real size are masked.
 """
 
+# mypy: allow-untyped-decorators
+
 import triton
 import triton.language as tl
 
