@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM, Qwen2Config
 
 from decoding.runtime.cpu.kernels import Linear
 from decoding.runtime.cuda import launcher
@@ -26,14 +27,20 @@ def cache(tmp_path_factory):
         yield folder
 
 
-def specs(dtype):
-    """Every kernel once, in Qwen3-8B's shapes."""
-    config, meta = models.make_config(models.QWEN3_8B | {"num_hidden_layers": 1}), torch.device("meta")
-    with meta:
-        tensors = models.Qwen3ForCausalLM(config).state_dict()
+QWEN3_8B = models.make_config(models.QWEN3_8B | {"num_hidden_layers": 1})
+# Qwen2.5-0.5B has biases, no Q/K norm, seven queries to a key, and widths that are no powers of two.
+QWEN25 = Qwen2Config(
+    hidden_size=896, intermediate_size=4864, num_attention_heads=14, num_key_value_heads=2, num_hidden_layers=1
+)
+
+
+def specs(dtype, config=QWEN3_8B):
+    """Every kernel once."""
+    with torch.device("meta") as meta:
+        tensors = AutoModelForCausalLM.from_config(config).state_dict()
     weights = Weights(config, tensors, kernel=Linear, device=meta, dtype=dtype)
     stages = stage_specs(weights, models.random_adapter(weights.shape, 32))
-    return {spec.name: spec for parts in stages.values() for spec in parts.values()}
+    return {spec.name: spec for parts in stages.values() for spec in reversed(parts.values())}
 
 
 def parameter_bytes(cache, name, capability):
@@ -43,11 +50,12 @@ def parameter_bytes(cache, name, capability):
 
 # A T4, an H100 and ZeroGPU's RTX Pro 6000, with the shared memory that a block may have on each.
 @pytest.mark.parametrize(
-    ("capability", "dtype", "shared_kb"),
-    [(75, torch.float16, 64), (90, torch.bfloat16, 227), (120, torch.bfloat16, 99)],
+    ("capability", "dtype", "shared_kb", "config"),
+    [(75, torch.float16, 64, QWEN25), (90, torch.bfloat16, 227, QWEN3_8B), (120, torch.bfloat16, 99, QWEN3_8B)],
+    ids=["sm_75", "sm_90", "sm_120"],
 )
-def test_every_kernel_compiles(cache, capability, dtype, shared_kb):
-    wanted = specs(dtype)
+def test_every_kernel_compiles(cache, capability, dtype, shared_kb, config):
+    wanted = specs(dtype, config)
     assert len(wanted) == 6
     for name, spec in wanted.items():
         kernel = launcher.CompiledKernel(spec, divmod(capability, 10))
