@@ -42,7 +42,7 @@ def test_every_method_gives_the_baselines_ids_on_graphs(results, mode):
     lanes = {name.split()[1]: lane for name, lane in results["lanes"].items() if mode in name and "tokens" in lane}
     assert {name.partition(":")[0] for name in lanes} == set(METHODS)
     assert all(lane["same_as_baseline"] and lane["tokens"] == 24 and lane["passed"] for lane in lanes.values())
-    assert 1 < lanes["hybrid"]["tokens_per_pass"] < 10 and lanes["hybrid"]["branching_rounds"] > 0
+    assert 1 < lanes["speculative"]["tokens_per_pass"] < 10  # the random draft is neither useless nor perfect
     assert results["lanes"][f"{mode} race 1"]["eager_passes"] == 0
 
 

@@ -120,13 +120,17 @@ def test_a_bad_graph_falls_back_to_eager_and_says_so(engine, checkpoint, graphs,
     assert trace.lanes[0].token_ids == tiny.generate(tiny.reference(checkpoint.folder), trace.prompt_ids, 12)
 
 
-def test_a_race_on_graphs(checkpoint):
+@pytest.mark.parametrize("temperature", [0, 0.8])
+def test_a_race_on_graphs_with_trees(checkpoint, temperature):
     target, draft = (make(GraphRunner, checkpoint, graphs=RecordedGraphs()) for _ in range(2))
     list(target.prepare(32, 100)), list(draft.prepare(64, 200))
-    expected = tiny.generate(tiny.reference(checkpoint.folder), doubles.PROMPT, 30, eos_token_id=tiny.END)
+    settings = {"machine": doubles.GPU_LIKE, "max_new_tokens": 30, "temperature": temperature, "seed": 1}
+    (plain,) = doubles.race(make(TorchRunner, checkpoint), draft, lanes=["baseline"], **settings).lanes
     lanes = ["baseline", "speculative", "pard", "card", "hybrid", "hybrid:masks=3"]
-    trace = doubles.race(target, draft, lanes=lanes, machine=doubles.GPU_LIKE, max_new_tokens=30)
-    assert [lane.token_ids for lane in trace.lanes] == [expected] * len(lanes)
+    trace = doubles.race(target, draft, lanes=lanes, **settings)
+    assert [lane.token_ids for lane in trace.lanes] == [plain.token_ids] * len(lanes)
+    for lane in trace.lanes[-2:]:
+        assert any(guess.parent != index - 1 for round_ in lane.rounds for index, guess in enumerate(round_.checked))
     assert target.eager_passes == draft.eager_passes == 0
 
 
