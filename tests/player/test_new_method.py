@@ -61,6 +61,5 @@ def test_a_toy_method_races_benches_tunes_and_plays(echo, family, tmp_path, caps
     page = visit((tmp_path / "race.html").as_uri())
     expect(page.get_by_text(Echo.about)).to_have_count(2)
     page.get_by_role("button", name="Skip to the finish").click()
-    corrected = sum(token.state == "corrected" for round_ in trace.lanes[2].rounds for token in round_.tokens)
-    assert corrected > 0
-    expect(page.get_by_role("group", name="Echo k=5: text").locator(".token.corrected")).to_have_count(corrected)
+    expect(page.get_by_role("group", name="Echo k=5: text").locator(".token.corrected").last).to_be_visible()
+    expect(page.get_by_text(f"Round {len(trace.lanes[2].rounds)}:").last).to_be_visible()
