@@ -14,8 +14,6 @@ import { SCENES } from "./scenes.js";
 
 /** @type {Record<string, number>} A presenter's clicker sends the page keys. */
 const MOVES = { ArrowRight: 1, PageDown: 1, ArrowLeft: -1, PageUp: -1 };
-/** @type {Panel[]} */
-const PANELS = ["transport", "mechanism", "narration", "text"];
 const STEPS = SCENES.filter((scene, index) => scene.step !== SCENES[index - 1]?.step);
 
 /**
@@ -118,7 +116,6 @@ export function createLesson(element, examples) {
     const rounds = wanted.rounds(found);
     const told = reveal;
     reveal = () => {}; // opening a trace may draw some other round's outcome
-    player.configure({ panels: wanted === SCENES[0] ? PANELS : [...PANELS, "legend"] });
     player.open(found.trace, { label: "Recording", autoplay: false });
     reveal = told;
     player.playRounds(rounds);
@@ -139,14 +136,28 @@ export function createLesson(element, examples) {
   });
   onView(({ lesson, isPresenting }) => {
     present.ariaPressed = String(isPresenting);
-    player.configure({ presenting: isPresenting });
     const wanted = lesson === null ? null : (SCENES.find(({ id }) => id === lesson) ?? SCENES[0]);
+    if (wanted) player.configure({ presenting: isPresenting, panels: panelsOf(wanted, isPresenting) });
     if (wanted === scene) return;
     if (wanted) return void show(wanted);
     scene = null;
     turn++;
     player.pause();
   });
+}
+
+/**
+ * Where room is short, the answer so far gives way to the scene's outcome. The first scene has no guesses to explain.
+ * @param {Scene} scene
+ * @param {boolean} isPresenting
+ * @returns {Panel[]}
+ */
+function panelsOf(scene, isPresenting) {
+  /** @type {Panel[]} */
+  const always = ["transport", "mechanism", "narration"];
+  const isTight = isPresenting || matchMedia("(width < 900px)").matches;
+  if (scene === SCENES[0]) return isPresenting ? always : [...always, "text"];
+  return isTight ? [...always, "legend"] : [...always, "legend", "text"];
 }
 
 function createOwnPrompt() {

@@ -44,7 +44,7 @@ export function createShare(form, say) {
 
   function snippet() {
     const src = linkTo({ embed: "1", ...parameters() });
-    return h("iframe", { src, title: "Draftrace", width: "100%", height: 500, style: "border: 0" }).outerHTML;
+    return h("iframe", { src, title: "Draftrace", width: "100%", height: 560, style: "border: 0" }).outerHTML;
   }
 
   const present = menuItem("Present", "Large text, for a room.", () => go({ isPresenting: true }));
