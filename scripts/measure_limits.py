@@ -1,4 +1,4 @@
-"""Time and memory at the usual size and at ten times it, on the small preset. Run it on an idle machine.
+"""Processor time and memory at the usual size and at ten times it, on the small preset.
 
 python -m scripts.measure_limits
 """
@@ -7,12 +7,13 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter
+from time import process_time
 from typing import Any
 
 from app.cli.output import print_table
 from decoding import Trace, load
 from decoding.bench.prompts import BUNDLED_PROMPTS, read_prompts
+from decoding.methods import METHODS
 from decoding.runtime.devices import CPU, peak_memory
 
 _ENDLESS = ", ".join(map(str, range(1, 2000)))  # a model goes on counting for as long as it may
@@ -24,9 +25,9 @@ def main() -> None:
     tokenizer = engine.lineup.checkpoints["target"].tokenizer
 
     def measure(name: str, work: Callable[[], Any]) -> Any:
-        began = perf_counter()
+        began = process_time()
         result = work()
-        rows.append([name, f"{perf_counter() - began:.2f}", f"{peak_memory({CPU}) / 1e9:.2f}"])
+        rows.append([name, f"{process_time() - began:.1f}", f"{peak_memory({CPU}) / 1e9:.2f}"])
         return result
 
     def race(name: str, prompt_tokens: int = 100, **settings: Any) -> Trace:
@@ -37,6 +38,7 @@ def main() -> None:
 
     race("100 prompt tokens, 96 new ones")
     race("K and path limit 32, tree width 40", speculative_k=32, pard_k=32, card_path_limit=32, card_width=40)
+    race("Eight lanes", lanes=[*METHODS, "pard:k=8", "card:paper=true"])
     race("1,000 prompt tokens", 1000)
     text = race("960 new tokens", max_new_tokens=960).to_json()
     measure(f"Opening that trace, {len(text) / 1e6:.1f} MB", lambda: Trace.from_json(text))
@@ -44,7 +46,7 @@ def main() -> None:
         path, prompts = Path(folder) / "prompts.jsonl", read_prompts(BUNDLED_PROMPTS)
         path.write_text("\n".join(json.dumps({"prompt": prompts[row % len(prompts)].text}) for row in range(25_000)))
         measure(f"Reading 25,000 prompts, {path.stat().st_size / 1e6:.1f} MB", lambda: read_prompts(path))
-    print_table("In one process, in this order", ["", "Seconds", "Peak memory so far, GB"], rows)
+    print_table("In one process, in this order", ["", "CPU seconds", "Peak memory so far, GB"], rows)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import { h, notice } from "./dom.js";
 import { onStatus, refresh } from "./status.js";
 
+/** @import { Widget } from "./catalogue.js" */
 /** @import { Ready, Status } from "./status.js" */
 
 /** @type {Record<string, string>} */
@@ -14,17 +15,14 @@ const bar = h("progress", { max: 1, "aria-label": "Loading the models" });
 const cancelButton = h("button", { type: "button", class: "page-button", onclick: cancel }, "Cancel");
 const progress = h("div", { class: "panel-card loading", hidden: true }, activity, bar, cancelButton);
 
-/** @type {{trigger: (event: string) => void, server: {cancel_load: (nothing: null) => Promise<unknown>}}} */
+/** @type {Pick<Widget<{}>, "trigger" | "server">} */
 let gradio;
 /** @type {Status | undefined} */
 let status;
 let asked = false; // whether this page's own load is queued or running
 let started = false; // whether the server has begun it
 
-/**
- * @param {typeof gradio & {element: HTMLElement, props: {value: string},
- *   watch: (prop: string, changed: () => void) => void}} widget
- */
+/** @param {Widget<{value: string}>} widget */
 export function mount({ element, props, watch, ...rest }) {
   gradio = rest;
   const summary = h("div", { class: "panel-card loaded" });
@@ -83,7 +81,7 @@ function showProgress() {
   const loading = status?.state === "loading" ? status : null;
   progress.hidden = !asked && !loading;
   activity.textContent = `${loading?.text ?? (started ? "Starting" : "Waiting for its turn")}…`;
-  bar.setAttribute("value", String(loading?.share ?? 0));
+  bar.value = loading?.share ?? 0;
 }
 
 /** @param {Ready} ready */
