@@ -104,8 +104,7 @@ class Racer:
     def _timed(self, updates: Iterable["Update"]) -> Iterator["Update"]:
         deadline = monotonic() + (limits.SPACE_RACE_SECONDS if hosting.is_public() else math.inf)
         for update in updates:
-            if update.status != "Warming up":
-                self._reservations.note_warm()
+            self._reservations.note_step(warm=update.status != "Warming up")
             if monotonic() > deadline:
                 raise DraftraceError(
                     f"The race was stopped at this Space's limit of {limits.SPACE_RACE_SECONDS // 60} minutes. "

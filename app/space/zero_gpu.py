@@ -39,14 +39,20 @@ class Reservations:
         racing = reading * prompt_tokens / _PROMPT_PIECE + per_token * settings.max_new_tokens
         return math.ceil(_cold_start() + racing * (_MARGIN if machine.costs else 1))
 
-    def note_warm(self) -> None:
-        """Call when a race has warmed up. In a new worker this keeps how long its start took."""
+    def note_step(self, *, warm: bool) -> None:
+        """Call at each step of a race. A new worker keeps how long its start took.
+
+        It does so early if the start runs long, since ZeroGPU may end a call that outlasts its reservation.
+        """
         if self._forked_at is None:
             return
-        with contextlib.suppress(DraftraceError):  # with a read-only home the estimate stays
-            write_text(_cold_start_path(), str(monotonic() - self._forked_at))
-        self._forked_at = None
-        gc.freeze()  # what the warm-up made is here to stay: no collection on a lane's clock need visit it
+        seconds = monotonic() - self._forked_at
+        if warm or seconds > _cold_start():
+            with contextlib.suppress(DraftraceError):  # with a read-only home the estimate stays
+                write_text(_cold_start_path(), str(seconds))
+        if warm:
+            self._forked_at = None
+            gc.freeze()  # what the warm-up made is here to stay: no collection on a lane's clock need visit it
 
     def note_stopped(self) -> None:
         """Call when a race ends. A worker that was stopped while cold then idles, and that is no part of its start."""

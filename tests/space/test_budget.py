@@ -4,7 +4,7 @@ import pytest
 
 from app.server.loader import Choice, Loader
 from app.server.racer import Racer
-from app.space import budget, limits
+from app.space import budget, limits, zero_gpu
 from app.space.zero_gpu import Reservations
 from decoding import DraftraceError, Settings
 from decoding.methods import METHODS
@@ -87,3 +87,15 @@ def test_the_reservation_grows_with_the_work_and_fits_a_signed_out_visitor():
     default, page = seconds(), seconds(methods=PAGE_METHODS)
     assert seconds(methods="baseline", max_new_tokens=8) < seconds(methods="baseline") < default < page
     assert DURATION_FACTOR * max(2 * default, page) <= SIGNED_OUT_QUOTA
+
+
+def test_a_start_that_runs_long_raises_the_next_reservation_even_if_it_never_ends(monkeypatch, tmp_path):
+    monkeypatch.setenv("DRAFTRACE_HOME", str(tmp_path))
+    monkeypatch.setattr(zero_gpu, "monotonic", iter([0, 5, 80]).__next__)
+    worker, asked = Reservations(), (0, Settings(max_new_tokens=1), Machine())
+    worker._note_fork()
+    reserved = []
+    for _ in range(2):
+        worker.note_step(warm=False)
+        reserved.append(Reservations().seconds(*asked))
+    assert reserved == [21, 101]
