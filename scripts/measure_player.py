@@ -2,7 +2,7 @@
 
     python -m scripts.measure_player [OTHER_CHECKOUT] [--repeats N]
 
-The race is a recording's rounds over and over. Chromium draws in software, and the players take turns.
+The race is a recording's rounds over and over. The players take turns, with Chromium's frame rate uncapped.
 """
 
 import argparse
@@ -26,6 +26,7 @@ from scripts.player_host import MOUNT, serving
 
 _TOKENS = 1024
 _ACTIONS = ("play", "step", "drag", "jump")
+_UNCAPPED = ["--disable-frame-rate-limit", "--disable-gpu-vsync"]  # else no frame takes under 16.7 ms
 
 # "play" runs in real time, "step" seeks by a 60th of a second, "drag" scrubs backwards, and "jump" goes anywhere.
 _FRAMES = """async ([end, action, count]) => {
@@ -109,7 +110,7 @@ def main() -> None:
 
     with ExitStack() as stack:
         chromium = stack.enter_context(sync_playwright()).chromium
-        browser = chromium.launch(executable_path=installed_chromium(), args=["--disable-gpu"])
+        browser = chromium.launch(executable_path=installed_chromium(), args=_UNCAPPED)
         ours = stack.enter_context(serving(PLAYER))
         pages = {
             "this player": _open(browser, ours, text, all_lanes=False),
@@ -122,7 +123,7 @@ def main() -> None:
         for _, action, (name, page) in itertools.product(range(arguments.repeats), _ACTIONS, pages.items()):
             frames[name, action] += page.evaluate(_FRAMES, [end, action, arguments.frames])
 
-        print(f"Chromium {browser.version}. Median frame in ms (95th percentile); 16.7 is the screen's own rate.")
+        print(f"Chromium {browser.version}. Median frame in ms (95th percentile).")
         print(" " * 22 + "".join(f"{action:>16}" for action in _ACTIONS))
         for name in pages:
             times = [frames[name, action] for action in _ACTIONS]
