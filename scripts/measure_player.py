@@ -119,7 +119,7 @@ def main() -> None:
         if arguments.other:
             other = stack.enter_context(serving(arguments.other / "assets" / "player"))
             pages["the other player"] = _open(browser, other, text, all_lanes=False)
-        frames = defaultdict(list)
+        frames: dict[tuple[str, str], list[float]] = defaultdict(list)
         for _, action, (name, page) in itertools.product(range(arguments.repeats), _ACTIONS, pages.items()):
             frames[name, action] += page.evaluate(_FRAMES, [end, action, arguments.frames])
 

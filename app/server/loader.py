@@ -169,15 +169,12 @@ class Loader:
     def _make_room(self, preset: "Preset", load: _Load) -> None:
         """The working models go only if both sets don't fit, and only for ones that are checked and downloaded."""
         from decoding.models.lineup import Lineup
-        from decoding.models.loading import fetch
 
         load.report("Checking the models")
         lineup = Lineup.open(preset, load.report)
         if _fits(lineup):
             return
-        for checkpoint in lineup.checkpoints.values():
-            fetch(checkpoint, load.report)
-            checkpoint.tensors()  # refuses damaged files
+        lineup.fetch(load.report)
         with self._lock:
             load.report("Unloading the earlier models")
             load.displaced, self._engine = self.engine.lineup.preset, None

@@ -63,7 +63,7 @@ def deploy(deployment: Deployment, say: Say) -> None:
     with _explained(f"create {space}"):
         exists = api.repo_exists(space, repo_type="space")
         runtime = api.get_space_runtime(space) if exists else None
-        _warn(deployment, runtime and (runtime.requested_hardware or runtime.hardware), say)
+        _warn(deployment, (runtime.requested_hardware or runtime.hardware) if runtime else None, say)
         (_update if exists else _create)(api, deployment)
         _set_variables(api, deployment)
     say(f"Uploading {_size(files)}")

@@ -69,13 +69,17 @@ class Lineup:
         command = shlex.join(["draftrace", "adapt", "PROMPT_FILE", "--draft", draft.name if draft else "DRAFT", *out])
         return f"it needs a draft with mask slots. Train one with: {command}"
 
-    def load(self, progress: Progress) -> dict[str, Runner]:
-        """Each role's runner. `progress` is called often, and cancels the load by raising."""
-        places, spread = self._place()
-        for checkpoint in self.checkpoints.values():  # a fault in the last model's files shouldn't wait for the others
+    def fetch(self, progress: Progress) -> None:
+        """Download every model's weights, and refuse damaged files."""
+        for checkpoint in self.checkpoints.values():
             progress(f"Fetching {checkpoint.name}", 0, 1)
             checkpoint.download_weights(progress)
             checkpoint.tensors()
+
+    def load(self, progress: Progress) -> dict[str, Runner]:
+        """Each role's runner. `progress` is called often, and cancels the load by raising."""
+        places, spread = self._place()
+        self.fetch(progress)  # a fault in the last model's files shouldn't wait for the others to load
         _ = self.fingerprint  # taken now, in case the files are replaced later
         runners = {}
         for role in sorted(self.checkpoints, key=lambda role: role == "target"):  # a spread target takes what is left

@@ -62,7 +62,8 @@ class Track:
             slots[runner] += new_tokens + held
         for runner, count in slots.items():
             runner.reserve(prompt_tokens + count)
-            tokens, held = (max(ask[column] for ask in asks if ask[0] is runner) for column in (1, 2))
+            tokens = max(tokens for asked, tokens, _ in asks if asked is runner)
+            held = max(held for asked, _, held in asks if asked is runner)
             yield from runner.prepare(tokens, prompt_tokens + new_tokens + held)
 
 
