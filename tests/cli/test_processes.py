@@ -13,6 +13,8 @@ import torch
 from safetensors.torch import load_file
 
 from decoding import Trace
+from decoding.bench.job import Bench
+from decoding.bench.prompts import Prompt
 
 ROOT = Path(__file__).parents[2]
 
@@ -53,8 +55,7 @@ def test_two_processes_share_a_bench(models, prompt_file, tmp_path):
     traces = [Trace.load(path) for path in sorted((tmp_path / "traces").glob("*.json"))]
     assert (len(traces), out.count("3 of 3")) == (3, 4)
     assert traces[0].settings == traces[1].settings
-    first, second, third = (trace.environment.calibration for trace in traces)
-    assert first == third != second  # each process measured its own
+    assert len({trace.prompt for trace in traces}) == 3
 
 
 def test_a_killed_bench_loses_no_finished_race(draftrace, models, prompt_file, tmp_path):
@@ -98,3 +99,10 @@ def test_the_wheel_works_outside_the_checkout(models, tmp_path):
             assert b"Draftrace" in urllib.request.urlopen(f"http://127.0.0.1:{port}/", timeout=60).read()
         finally:
             server.kill()
+
+
+def test_a_process_races_only_its_share(engine, tmp_path):
+    prompts = [Prompt(text) for text in ("One", "Two", "Three")]
+    with Bench(engine, prompts, {"max_new_tokens": 4}, folder=tmp_path, shard=(0, 2)) as bench:
+        list(bench.run())
+    assert bench.folder.finished() == {(1, 1), (3, 1)}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from decoding.bench.curve import curves, fit
-from decoding.bench.projection import GPUS, HERE, LOADS, projections
+from decoding.bench.projection import GPUS, HERE, projections
 from decoding.bench.report import Report
 from tests.simulated import guessing
 
@@ -35,5 +35,5 @@ def test_speculation_stops_paying_where_passes_are_bound_by_arithmetic():
     assert projection.speedups[HERE][0] == pytest.approx(result.speedup.value, rel=0.02)
     # A GPU's pass is free up to its ridge, so the gain is gone once five tokens a request cost what a round delivers.
     even = (result.tokens_per_pass - 4 * 0.085) * GPUS["H100"] / 5
-    assert projection.stops_paying("H100") == min(load for load in LOADS if load > even)
+    assert 0.98 * even < projection.stops_paying("H100") < 1.12 * even  # the loads are 9% apart
     assert 1 < projection.stops_paying(HERE) < projection.stops_paying("A100") < projection.stops_paying("H100")

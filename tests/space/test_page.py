@@ -15,7 +15,7 @@ def test_a_quota_error_is_explained_while_the_recording_plays_on(space, schedule
     ):
         assert page.get_by_role("tab").count() == 0
         with monkeypatch.context() as patch:
-            patch.setattr(scheduler, "seconds_left", 3)
+            patch.setattr(scheduler, "seconds_left", 0)
             page.click("#run")
             expect(page.locator("#stage .notice")).to_contain_text("Sign in there for more")
         choose_example(page, "Maths")

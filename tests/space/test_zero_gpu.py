@@ -59,9 +59,9 @@ def test_stop_gives_the_gpu_back_and_keeps_the_worker(space, scheduler):
 
 def test_a_spent_quota_is_explained(space, scheduler, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(scheduler, "seconds_left", 3)
+        patch.setattr(scheduler, "seconds_left", 0)
         message = Call(space, "Hi", {}, headers={"X-IP-Token": "a.e30.c"}).result()
-    assert "3s left" in message and "Sign in" in message
+    assert "0s left" in message and "Sign in" in message
     assert token_ids(race(space, "Hi"))
 
 

@@ -25,14 +25,15 @@ export function yardstick(trace) {
 
 /** @type {(winner: Lane, other: Lane) => string} */
 function reason(winner, other) {
-  const [more, quicker] = [tokensPerRound(winner) > tokensPerRound(other), roundTime(winner) < roundTime(other)];
-  const tokens = `${rate(tokensPerRound(winner))} against ${rate(tokensPerRound(other))}`;
+  // The words compare the figures as they are shown.
+  const [ours, theirs] = [winner, other].map((lane) => rate(tokensPerRound(lane)));
+  const [more, quicker] = [Number(ours) > Number(theirs), roundTime(winner) < roundTime(other)];
+  const tokens = `${ours} against ${theirs}`;
   const time = `${duration(roundTime(winner))} against ${duration(roundTime(other))}`;
   if (more && quicker) return `It got more tokens a round than ${other.label} (${tokens}), in less time (${time}).`;
   if (more)
     return `It got more tokens a round than ${other.label} (${tokens}), which paid for longer rounds (${time}).`;
-  const each =
-    tokensPerRound(winner) < tokensPerRound(other) ? "which made up for fewer tokens" : "with as many tokens";
+  const each = ours === theirs ? "with as many tokens" : "which made up for fewer tokens";
   return `Its rounds were quicker than those of ${other.label} (${time}), ${each} in each (${tokens}).`;
 }
 
