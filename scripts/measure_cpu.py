@@ -2,7 +2,7 @@
 
     python -m scripts.measure_cpu [start] [passes] [overhead] [length] [cod]
 
-The default is `start passes`, which takes about a minute.
+The default is `start passes`, which takes a few minutes.
 """
 
 import ctypes

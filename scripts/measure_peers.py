@@ -157,7 +157,8 @@ def report(title: str, ours: dict[str, Runs], peers: dict[str, Runs]) -> None:
     rows = []
     for name, runs in (ours | peers).items():
         theirs, beside = list(runs.values()), [ours[best][index] for index in runs]
-        same = sum(run.text.rstrip() == other.text.rstrip() for run, other in zip(theirs, beside, strict=True))
+        # llama.cpp prints the whole of its last round, which may run past the count.
+        same = sum(run.text.startswith(other.text.rstrip()) for run, other in zip(theirs, beside, strict=True))
         rates = [f"{rate(theirs):.2f}" for rate in (decoding_rate, whole_rate)]
         leads = [f"{rate(beside) / rate(theirs):.2f}×" for rate in (decoding_rate, whole_rate)]
         rows.append(
