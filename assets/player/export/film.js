@@ -42,6 +42,7 @@ function positions({ course, end }) {
 
 /** @type {(set: HTMLElement, styles: string, height: number) => Promise<HTMLImageElement>} */
 async function photograph(set, styles, height) {
+  for (const input of set.querySelectorAll("input")) input.defaultValue = input.value; // only attributes are copied
   const content = [h("style", {}, styles), set].map((each) => new XMLSerializer().serializeToString(each)).join("");
   const size = `width="${WIDTH}" height="${height}"`;
   const picture = `<svg xmlns="http://www.w3.org/2000/svg" ${size}><foreignObject ${size}>${content}</foreignObject></svg>`;
@@ -79,7 +80,10 @@ export async function film(trace, { rounds, dark, progress }, files, createActor
     if (!rounds && haste > 1) playhead.speed = haste * (playhead.course?.speedAt(0) ?? 1);
     await new Promise((resolve) => setTimeout(resolve)); // the plot is drawn by then
 
-    const [frames, height] = [positions(playhead), set.offsetHeight];
+    const [frames, opening] = [positions(playhead), set.offsetHeight];
+    playhead.seek(playhead.end); // the result may take another line
+    const height = Math.max(opening, set.offsetHeight);
+    set.style.minHeight = `${height}px`;
     const canvas = h("canvas", { width: WIDTH, height }).getContext("2d", { willReadFrequently: true });
     if (!canvas) throw new Refusal("This browser can't draw a GIF.");
     const writer = new GifWriter(WIDTH, height);
