@@ -18,10 +18,11 @@ from tests.doubles import CPU_LIKE, GPU_LIKE, PROMPT, Checked, Scripted, countin
 TREES = ["hybrid:masks=0", "hybrid:masks=3", "hybrid:masks=0,lookup=false"]
 
 
-@pytest.mark.parametrize("kernel", ["native", "torch"])
+@pytest.mark.parametrize("kernel", ["best", "torch"])
 @pytest.mark.parametrize("kind", ["llama", "qwen3", "gpt2"])
 def test_trees_and_lookup_give_transformers_text_on_every_runner(tmp_path, monkeypatch, kind, kernel):
-    monkeypatch.setenv("DRAFTRACE_KERNEL", kernel)
+    if kernel != "best":
+        monkeypatch.setenv("DRAFTRACE_KERNEL", kernel)
     family = tiny.make_family(tmp_path, kind)
     engine = decoding.load(**family._asdict())
     engine._machine = GPU_LIKE
