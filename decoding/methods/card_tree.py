@@ -3,6 +3,7 @@
 import heapq
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ from decoding.methods.guesses import Branch, TreeChange
 
 if TYPE_CHECKING:
     from decoding.runtime.context import Context
-    from decoding.runtime.sampling import Choice, Sampler
+    from decoding.runtime.sampling import Choice, Ranking, Sampler
 
 
 @dataclass(eq=False)
@@ -19,8 +20,12 @@ class Node:
     path: list["Choice"]  # from below the root down to this node
     score: float  # the path's log probability
     entry: int | None = None  # its place in the draft's cache, once a pass has run it
-    candidates: list["Choice"] = field(default_factory=list)  # its best next tokens, runner-ups too
+    candidates: "Ranking | None" = None  # its best next tokens, runner-ups too, once a pass has run it
     children: list["Node"] = field(default_factory=list)  # heaviest first
+
+    def options(self) -> Iterator[tuple[float, "Node", "Choice"]]:
+        """Each candidate with the score that it would have, best first."""
+        return ((self.score + choice.log_p, self, choice) for choice in self.candidates or ())
 
 
 class Tree:
@@ -97,9 +102,9 @@ class Tree:
             node.entry = None if node.entry is None else entries[node.entry]
 
     def _add_layer(self) -> list[Branch]:
-        options = [(node.score + choice.log_p, node, choice) for node in self._layers[-1] for choice in node.candidates]
+        options = heapq.merge(*map(Node.options, self._layers[-1]), key=lambda option: option[0], reverse=True)
         layer, branches = [], []
-        for score, parent, choice in heapq.nlargest(self._width, options, key=lambda option: option[0]):
+        for score, parent, choice in itertools.islice(options, self._width):
             child = Node(next(self._ids), [*parent.path, choice], score)
             parent.children.append(child)
             layer.append(child)

@@ -78,7 +78,7 @@ class Hybrid(Method):
         draft.truncate(end)
 
         paths = [node.path for node in nodes] + [first.path + text[-1:] * slot for slot in range(1, masks + 1)]
-        ranked = decoder.draft_sampler.rank(logits, text, paths, _BRANCHES, _SHARPNESS)
+        ranked = [list(row) for row in decoder.draft_sampler.rank(logits, text, paths, _BRANCHES, _SHARPNESS)]
         for node, choices in zip(nodes, ranked, strict=False):
             node.ranked, node.options = choices, None
         if masks:

@@ -7,7 +7,7 @@ and a draft that ranks with the same noise tends to guess the target's sample.
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -58,6 +58,22 @@ class Choice(NamedTuple):
     scores: Tensor | None  # [vocabulary], those plus the noise; None if there is none, or beside a sketch
 
 
+class Ranking:
+    """One row's best allowed tokens, best first. A wide tree takes few of them, so each `Choice` is made on demand."""
+
+    def __init__(
+        self, tokens: list[float], log_ps: list[float], logits: Tensor | Sketch, scores: Tensor | None
+    ) -> None:
+        self._log_ps = log_ps[: len(log_ps) - log_ps.count(-math.inf)]
+        self._tokens, self._logits, self._scores = tokens, logits, scores
+
+    def __getitem__(self, place: int) -> Choice:
+        return Choice(int(self._tokens[place]), self._log_ps[place], self._logits, self._scores)
+
+    def __iter__(self) -> Iterator[Choice]:
+        return map(self.__getitem__, range(len(self._log_ps)))
+
+
 class Sampler:
     """One per model and lane, so that threads and CUDA streams share nothing."""
 
@@ -67,11 +83,11 @@ class Sampler:
 
     def pick(self, logits: Tensor, text: Sequence[int], paths: Sequence[Sequence[int]]) -> list[Choice]:
         """The best token of each row, where row i follows `text`, then `paths[i]`."""
-        return [choices[0] for choices in self.rank(logits, text, paths, 1)]
+        return [ranking[0] for ranking in self.rank(logits, text, paths, 1)]
 
     def rank(
         self, logits: Tensor, text: Sequence[int], paths: Sequence[Sequence[int]], count: int, sharpness: float = 1
-    ) -> list[list[Choice]]:
+    ) -> list[Ranking]:
         """The best `count` allowed tokens of each row, best first, with one host sync.
 
         A `sharpness` above 1 raises the confidence in the leaders, and never changes the order.
@@ -84,22 +100,27 @@ class Sampler:
             position = len(text) - self._prompt_length
             self._noises = {key: noise for key, noise in self._noises.items() if key >= position}
             scores = logits + torch.stack([self._noise(position + len(path), logits.device) for path in paths])
-        # Of tied tokens `max` takes the first, as transformers does; `topk` makes no promise.
-        _, tokens = scores.max(dim=1, keepdim=True) if count == 1 else scores.topk(min(count, self._vocabulary))
         confidences = (scores if sharpness == 1 else scores * sharpness).log_softmax(dim=1)
+        sketch = None
+        if count > _WHOLE_ROWS:
+            unchanged = scores is logits and sharpness == 1
+            kept = min(max(count, _SKETCH_TOKENS), self._vocabulary)
+            sketch = (confidences if unchanged else logits.log_softmax(dim=1)).topk(kept)
+        if count == 1:  # of tied tokens `max` takes the first, as transformers does; `topk` makes no promise
+            tokens = scores.max(dim=1, keepdim=True).indices
+        elif sketch and scores is logits:
+            tokens = sketch.indices[:, :count]
+        else:
+            tokens = scores.topk(min(count, self._vocabulary)).indices
         log_ps, tokens_by_row = torch.stack([confidences.gather(1, tokens), tokens.float()]).tolist()
         if any(math.isnan(row[0]) for row in log_ps):
             raise DraftraceError("A model's logits are not numbers: its weights are damaged, or overflow their dtype.")
         rows: list[tuple[Tensor | Sketch, Tensor | None]]
-        if count > _WHOLE_ROWS:
-            best = logits.log_softmax(dim=1).topk(min(max(count, _SKETCH_TOKENS), self._vocabulary))
-            rows = [(Sketch(ids, values, self._vocabulary), None) for values, ids in zip(*best, strict=True)]
+        if sketch:
+            rows = [(Sketch(ids, values, self._vocabulary), None) for values, ids in zip(*sketch, strict=True)]
         else:
             rows = list(zip(logits, [None] * len(logits) if scores is logits else scores, strict=True))
-        return [
-            [Choice(int(token), log_p, *row) for token, log_p in zip(ids, values, strict=True) if log_p > -math.inf]
-            for ids, values, row in zip(tokens_by_row, log_ps, rows, strict=True)
-        ]
+        return [Ranking(ids, values, *row) for ids, values, row in zip(tokens_by_row, log_ps, rows, strict=True)]
 
     def _penalise(self, logits: Tensor, text: Sequence[int], paths: Sequence[Sequence[int]]) -> Tensor:
         """Each row is penalised for the text and its own ancestors, never for a sibling."""
