@@ -206,7 +206,7 @@ def _fits(lineup: "Lineup") -> bool:
 
 
 def _settle_memory() -> None:
-    """Free what is no longer used, and exempt the rest from collections, which would land on a lane's clock."""
+    """Free what is no longer used, and exempt the rest from collections, which would stall a live race."""
     import torch
 
     gc.unfreeze()

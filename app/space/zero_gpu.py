@@ -52,7 +52,7 @@ class Reservations:
                 write_text(_cold_start_path(), str(seconds))
         if warm:
             self._forked_at = None
-            gc.freeze()  # what the warm-up made is here to stay: no collection on a lane's clock need visit it
+            gc.freeze()  # what the warm-up made is here to stay: no collection on a visitor's quota need visit it
 
     def note_stopped(self) -> None:
         """Call when a race ends. A worker that was stopped while cold then idles, and that is no part of its start."""

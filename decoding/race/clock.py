@@ -10,6 +10,7 @@ import torch
 
 from decoding.runtime.context import Timer
 from decoding.runtime.devices import synchronize
+from decoding.runtime.garbage import no_collection
 from decoding.trace.records import Span
 
 Role = Literal["target", "draft"]
@@ -26,12 +27,13 @@ class Clock:
         """Run the clock over the block, bookkeeping included. Its passes fill the list afterwards."""
         spans: list[Span] = []
         self._passes.clear()
-        began = perf_counter()
-        origins = {device: _mark(device) for device in set(self._devices.values())}
-        yield spans
-        for device in origins:
-            synchronize(device)
-        start, self.now = self.now, round(self.now + max(perf_counter() - began, 1e-6), 6)
+        with no_collection():  # a full one visits the whole process, and can outlast dozens of a GPU's rounds
+            began = perf_counter()
+            origins = {device: _mark(device) for device in set(self._devices.values())}
+            yield spans
+            for device in origins:
+                synchronize(device)
+            start, self.now = self.now, round(self.now + max(perf_counter() - began, 1e-6), 6)
         for role, tokens, *marks in self._passes:
             first, last = (
                 min(round(start + _between(origins[self._devices[role]], mark), 6), self.now) for mark in marks

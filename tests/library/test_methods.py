@@ -174,6 +174,18 @@ def test_a_wide_tree_keeps_no_whole_rows_of_logits(engine):
     torch.testing.assert_close(sketched[wide.logits.tokens], whole[wide.logits.tokens])
 
 
+@pytest.mark.parametrize("sharpness", [1, 1.5])
+@pytest.mark.parametrize("count", [3, 8, 40])
+def test_a_greedy_ranking_holds_the_best_allowed_tokens_in_order(count, sharpness):
+    logits = torch.randn(1, 64, generator=torch.Generator().manual_seed(0))
+    logits[0, 20:] = -torch.inf
+    (ranking,) = Sampler(Settings(), 64, 1).rank(logits, [5], [[]], count, sharpness)
+    log_ps, tokens = (logits[0] * sharpness).log_softmax(0).topk(min(count, 20))
+    assert [(choice.token, choice.log_p) for choice in ranking] == list(
+        zip(tokens.tolist(), log_ps.tolist(), strict=True)
+    )
+
+
 @pytest.mark.parametrize("method", ["speculative", "pard", "card"])
 def test_a_confidence_threshold_ends_the_draft(method):
     draft = Scripted(lambda position: {counting(position): 0.7, 7: 0.3})

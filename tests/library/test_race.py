@@ -9,7 +9,7 @@ import psutil
 import pytest
 import torch
 
-from decoding import DraftraceError, Trace
+from decoding import Drafter, DraftraceError, Trace
 from decoding.race import clock
 from tests import doubles
 from tests.doubles import Scripted, counting
@@ -46,6 +46,19 @@ def test_a_clock_counts_its_own_passes_and_delivered_tokens_alone(fake_time):
     assert [summary.speedup for summary in summaries] == pytest.approx([1, 1.5, 3 / 1.125])
     assert [summary.tokens_per_pass for summary in summaries] == [1, 3, 3]
     assert [(summary.target_seconds, summary.draft_seconds) for summary in summaries] == [(3, 0), (1, 1), (1, 0.125)]
+
+
+def test_garbage_is_collected_off_the_clocks(engine):
+    collections = []
+
+    def propose(ids, room):
+        before = gc.get_stats()
+        _ = [[] for _ in range(10 * gc.get_threshold()[0])]
+        collections.append(gc.get_stats() != before)
+        return []
+
+    engine.race("Hi", lanes=[Drafter("litter", propose)], max_new_tokens=4)
+    assert collections == [False] * 3 and gc.isenabled()
 
 
 def test_the_lane_furthest_behind_moves_next(engine):

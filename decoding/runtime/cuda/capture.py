@@ -1,13 +1,13 @@
 """Captures work as CUDA graphs, and leaves torch as it was when a capture fails."""
 
 import contextlib
-import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from decoding.runtime.garbage import no_collection
 from decoding.runtime.overlap import DRAFT_PRIORITY
 
 Compute = Callable[[], Tensor]
@@ -43,7 +43,8 @@ class CudaGraphs:
         self._pool = self._pool or torch.cuda.graph_pool_handle()
         stream.wait_stream(torch.cuda.current_stream(self._device))
         # `torch.cuda.graph` would empty the allocator's cache, and leave its stream current after a failure.
-        with torch.cuda.device(self._device), torch.cuda.stream(stream), _no_collection():
+        # A collection could destroy some other graph or event, and that voids a capture.
+        with torch.cuda.device(self._device), torch.cuda.stream(stream), no_collection():
             compute()  # libraries set themselves up on first use, which can't be captured
             stream.synchronize()
             graph = torch.cuda.CUDAGraph()
@@ -81,15 +82,3 @@ class CudaGraphs:
             generator = torch.cuda.default_generators[self._device.index]
             generator.graphsafe_set_state(generator.clone_state())
             raise
-
-
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """A collection could destroy some other graph or event, and that voids a capture."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
