@@ -16,15 +16,7 @@ def zero_gpu(tmp_path_factory, family, scheduler):
 
     def start(**options):
         home = tmp_path_factory.mktemp("space")
-        (home / "cgroup").write_text("0::/space\n")
-        environment = {
-            "SPACES_ZERO_GPU": "true",
-            "SPACES_ZERO_DEVICE_API_URL": scheduler.url,
-            "ZEROGPU_PROC_SELF_CGROUP_PATH": str(home / "cgroup"),
-            "ZEROGPU_OFFLOAD_DIR": str(home / "packed"),
-            "ZEROGPU_MMAP_AUTOPRUNE_PATTERN": str(home / "nothing"),
-        }
-        return running(home, family, **environment | options)
+        return running(home, family, **scheduler.environment(home) | options)
 
     return start
 

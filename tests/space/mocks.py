@@ -50,7 +50,18 @@ class Scheduler:
             return 200, {}
         if int(query["durationSeconds"]) > self.seconds_left:
             return 429, {"left": self.seconds_left, "wait": 3600}
-        return 200, {"idle": True, "nvidiaIndex": 0, "nvidiaUUID": "GPU-0", "allowToken": "allowed"}
+        return 200, {"idle": True, "nvidiaIndex": 0, "nvidiaUUID": "0", "allowToken": "allowed"}
+
+    def environment(self, home):
+        """The variables that make an app take itself for a ZeroGPU Space, with this scheduler."""
+        (home / "cgroup").write_text("0::/space\n")
+        return {
+            "SPACES_ZERO_GPU": "true",
+            "SPACES_ZERO_DEVICE_API_URL": self.url,
+            "ZEROGPU_PROC_SELF_CGROUP_PATH": str(home / "cgroup"),
+            "ZEROGPU_OFFLOAD_DIR": str(home / "packed"),
+            "ZEROGPU_MMAP_AUTOPRUNE_PATTERN": str(home / "nothing"),
+        }
 
     def queries(self, path):
         return [query for called, query in self.calls if called == path]

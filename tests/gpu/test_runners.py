@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import decoding
+from decoding.methods import METHODS
 from decoding.models.checkpoint import Checkpoint
 from decoding.models.lineup import Lineup
 from decoding.models.loading import load_runner
@@ -22,17 +23,6 @@ from tests import tiny
 
 pytestmark = pytest.mark.gpu
 GPU = torch.device("cuda", 0)
-SIZES = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64, "initializer_range": 0.05}
-
-
-@pytest.fixture(autouse=True)
-def on_the_gpu(monkeypatch):
-    monkeypatch.setenv("DRAFTRACE_DEVICE", "cuda")
-
-
-@pytest.fixture(scope="module")
-def family(tmp_path_factory):
-    return tiny.make_family(tmp_path_factory.mktemp("gpu"), "qwen3", **SIZES)
 
 
 @pytest.fixture
@@ -52,6 +42,37 @@ def test_graphs_are_captured_and_equal_the_plain_pass(runner, family):
         assert agree(
             logits[:12].cpu(), tiny.reference(family.target)(torch.arange(5, 17)[None]).logits[0], runner.dtype
         )
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [
+        ("llama", {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}),
+        ("qwen2", {"hidden_size": 896, "intermediate_size": 4864, "num_attention_heads": 14}),
+        ("llama", {"hidden_size": 200, "intermediate_size": 330, "num_attention_heads": 5, "num_key_value_heads": 5}),
+    ],
+    ids=["smollm2", "qwen2.5", "odd"],
+)
+def test_other_layouts_equal_transformers_with_every_kernel(tmp_path, monkeypatch, kind, sizes, dtype):
+    monkeypatch.setattr("decoding.models.loading.compute_dtype", lambda device: dtype)
+    checkpoint = Checkpoint.open(tiny.save(tiny.random_model(kind, initializer_range=0.03, **sizes), tmp_path))
+    runner = load_runner(checkpoint, GPU, adapter=tiny.random_adapter(Shape.of(checkpoint.config)))
+    list(runner.prepare(16, 512))
+    assert [verdict.error is not None for verdict in runner.verdicts.values()] == [True] * 5, runner.notes
+    assert all(bucket.replay for bucket in runner.buckets.values()), runner.notes
+    with torch.no_grad():
+        expected = tiny.reference(tmp_path)(torch.arange(5, 17)[None]).logits[0]
+    assert agree(exercise(runner)[:12].cpu(), expected, dtype)
+
+
+@pytest.mark.parametrize("kind", ["mistral", "gpt2"])
+def test_a_general_model_races(tmp_path, kind):
+    engine = decoding.load(**tiny.make_family(tmp_path, kind, initializer_range=0.1)._asdict())
+    trace = engine.race("Explain how tides work", max_new_tokens=48, methods=list(METHODS))
+    assert {model.kernel for model in trace.environment.models.values()} == {"transformers"}
+    for lane in trace.lanes:
+        assert lane.summary.identical or lane.summary.first_difference.margin < 0.1
 
 
 @pytest.mark.parametrize("options", [{}, {"temperature": 0.8, "top_k": 20, "top_p": 0.9, "repetition_penalty": 1.2}])
