@@ -24,9 +24,9 @@ def free_port():
         return server.getsockname()[1]
 
 
-def launch_two(*arguments):
+def launch_two(*arguments, module="app.cli"):
     launcher = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", 2]
-    command = [*launcher, "--main_process_port", free_port(), "-m", "app.cli", *arguments]
+    command = [*launcher, "--main_process_port", free_port(), "-m", module, *arguments]
     result = subprocess.run(list(map(str, command)), cwd=ROOT, capture_output=True, text=True, timeout=300, check=False)
     assert result.returncode == 0, result.stderr
     return result.stdout
@@ -51,7 +51,10 @@ def test_two_processes_train_and_resume_as_one_with_twice_the_batch(draftrace, f
 
 
 def test_two_processes_share_a_bench(models, prompt_file, tmp_path):
-    out = launch_two("bench", prompt_file, *models, "--max-new-tokens", 6, "--traces", tmp_path / "traces")
+    command = "bench", prompt_file, *models, "--max-new-tokens", 6, "--traces", tmp_path / "traces"
+    out = launch_two(*command, module="tests.cli.noting_saves")
+    saves = sorted((tmp_path / "saves").read_text().splitlines())
+    assert saves == [f"{rank} prompt-000{number}-repeat-1.json" for rank, number in [(0, 1), (0, 3), (1, 2)]]
     traces = [Trace.load(path) for path in sorted((tmp_path / "traces").glob("*.json"))]
     assert (len(traces), out.count("3 of 3")) == (3, 4)
     assert traces[0].settings == traces[1].settings

@@ -1,13 +1,14 @@
 """The curve against K and the projection under load, on simulated races."""
 
 from dataclasses import replace
+from statistics import fmean
 
 import pytest
 
 from decoding.bench.curve import curves, fit
-from decoding.bench.projection import GPUS, HERE, projections
+from decoding.bench.projection import GPUS, HERE, LOADS, projections
 from decoding.bench.report import Report
-from tests.simulated import guessing
+from tests.simulated import draft_seconds, guessing, target_seconds
 
 
 @pytest.mark.parametrize("method", ["speculative", "pard"])
@@ -33,7 +34,9 @@ def test_speculation_stops_paying_where_passes_are_bound_by_arithmetic():
     (projection,) = projections(report)
     result = report.results()[1]
     assert projection.speedups[HERE][0] == pytest.approx(result.speedup.value, rel=0.02)
-    # A GPU's pass is free up to its ridge, so the gain is gone once five tokens a request cost what a round delivers.
-    even = (result.tokens_per_pass - 4 * 0.085) * GPUS["H100"] / 5
-    assert 0.98 * even < projection.stops_paying("H100") < 1.12 * even  # the loads are 9% apart
+    # A GPU's pass is free up to its ridge, so the gain is gone once the checked tokens cost what a round delivers.
+    guesses = fmean(len(one.drafts) for run in report.runs for one in run.lanes["speculative:k=4"].rounds)
+    assert 3.8 < guesses < 4  # an answer's last rounds have room for fewer
+    even = (result.tokens_per_pass - guesses * draft_seconds(1) / target_seconds(1)) * GPUS["H100"] / (guesses + 1)
+    assert projection.stops_paying("H100") == min(load for load in LOADS if load > even)
     assert 1 < projection.stops_paying(HERE) < projection.stops_paying("A100") < projection.stops_paying("H100")

@@ -160,12 +160,12 @@ def test_an_embed_shows_the_race_alone(browser, server):
         prompt_box(page).fill('Say "hi" & <go>')
         own = copied(page, "Copy embed code")
 
-        page.set_viewport_size({"width": 800, "height": 500})
         for snippet, prompt in [(recording, examples()[1].prompt), (own, 'Say "hi" & <go>')]:
+            page.set_viewport_size({"width": 800, "height": int(re.search(r'height="(\d+)"', snippet)[1])})
             go_to(page, html.unescape(re.fullmatch(r'<iframe src="([^"]*)"[^<>]*></iframe>', snippet)[1]))
             if snippet == own:
                 page.get_by_role("button", name="Start this race").click()
             expect_race_on(page, prompt)
             for hidden in (prompt_box(page), page.locator("#masthead"), page.get_by_role("tab", name="Race")):
                 expect(hidden).to_be_hidden()
-            expect(page.locator("#player .cards")).to_be_in_viewport(ratio=1)
+            expect(page.locator("#player .draftrace")).to_be_in_viewport(ratio=1)

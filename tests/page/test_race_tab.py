@@ -70,6 +70,7 @@ def test_a_recording_plays_while_the_models_load_and_a_failed_download_is_tried_
         expect(page.locator(".lane[data-lane=pard] .token.accepted").first).to_be_attached()
         page.keyboard.press("Space")
         expect(page.locator(".model-state")).to_have_attribute("data-state", "loading")
+        expect(page.locator(".model-state")).to_contain_text("Checking the models")
         assert server.passes() == []
 
         (tmp_path / "faults" / "hold").unlink()

@@ -61,5 +61,9 @@ def test_a_toy_method_races_benches_tunes_and_plays(echo, family, tmp_path, caps
     page = visit((tmp_path / "race.html").as_uri())
     expect(page.get_by_text(Echo.about)).to_have_count(2)
     page.get_by_role("button", name="Skip to the finish").click()
-    expect(page.get_by_role("group", name="Echo k=5: text").locator(".token.corrected").last).to_be_visible()
+    # A byte that ends inside a character has no text, and shows with the token that completes it.
+    corrected = [one.text for round_ in trace.lanes[2].rounds for one in round_.tokens if one.state == "corrected"]
+    shown = page.get_by_role("group", name="Echo k=5: text").locator(".token.corrected")
+    expect(shown.last).to_be_visible()
+    assert shown.all_text_contents() == list(filter(None, corrected))
     expect(page.get_by_text(f"Round {len(trace.lanes[2].rounds)}:").last).to_be_visible()
