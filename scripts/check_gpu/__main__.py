@@ -10,7 +10,7 @@ import torch
 
 from decoding.errors import DraftraceError
 from decoding.files import check_writable
-from scripts.check_gpu import correctness, costs, launches
+from scripts.check_gpu import correctness, costs, launches, peer
 from scripts.check_gpu.report import Step, run_steps
 from scripts.check_gpu.rig import Rig
 
@@ -23,6 +23,7 @@ STEPS: dict[str, Step[Rig]] = {
     "kernels": correctness.kernels,
     "graphs": correctness.graphs,
     "general": correctness.general,
+    "peer": peer.peer,
     "passes": costs.passes,
     "overlap": costs.overlap,
     "projections": costs.projections,

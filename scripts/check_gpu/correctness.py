@@ -57,6 +57,7 @@ def lanes(rig: Rig) -> Iterator[Result]:
                 "same_as_baseline": lane.token_ids == trace.lanes[0].token_ids,
                 "largest_gap": gap,
                 "tokens_per_pass": len(lane.token_ids) / len(lane.rounds),
+                "speedup": trace.lanes[0].rounds[-1].end / lane.rounds[-1].end,
                 "branching_rounds": _branching_rounds(lane),
             }
             whole = len(lane.token_ids) == rig.new_tokens
@@ -84,7 +85,7 @@ def kernels(rig: Rig) -> Iterator[Result]:
         yield Result(f"{name} built", values, bool(runner.built))
         for stage, verdict in runner.verdicts.items():
             yield Result(f"{name} {stage}", dataclasses.asdict(verdict), verdict.error is not None)
-        yield _compared(f"{name} whole pass", *_fused_and_plain(runner), runner.dtype)
+        yield compared(f"{name} whole pass", *_fused_and_plain(runner), runner.dtype)
 
 
 def graphs(rig: Rig) -> Iterator[Result]:
@@ -96,7 +97,7 @@ def graphs(rig: Rig) -> Iterator[Result]:
                 runner.reserve(runner.cache.shape[3])
             list(runner.prepare(16, 512))
             before = runner.eager_passes
-            result = _compared(name + moment, exercise(runner), expected, runner.dtype)
+            result = compared(name + moment, exercise(runner), expected, runner.dtype)
             eager = runner.eager_passes - before - 1  # the long prompt in `exercise` fits no graph
             values = result.values | {"eager_passes": eager} | ({"notes": runner.notes} if eager else {})
             yield Result(result.name, values, result.passed and eager == 0)
@@ -114,7 +115,7 @@ def general(rig: Rig) -> Iterator[Result]:
         context.run(range(10), rows=0)
         tree = context.run([10, 11, 12], parents=[9, 9, 11])[-1]
         branch = model(input_ids=torch.tensor([[*range(10), 11, 12]], device=runner.device)).logits[0, -1]
-    yield _compared("tree", tree, branch, rig.dtype)
+    yield compared("tree", tree, branch, rig.dtype)
 
 
 def exercise(runner: Runner) -> Tensor:
@@ -159,7 +160,7 @@ def _fused_and_plain(runner: GraphRunner) -> tuple[Tensor, Tensor]:
         runner.arena.release(slots)
 
 
-def _compared(name: str, logits: Tensor, expected: Tensor, dtype: torch.dtype) -> Result:
+def compared(name: str, logits: Tensor, expected: Tensor, dtype: torch.dtype) -> Result:
     """Every row must agree by itself, so that a wrong one can't hide among right ones."""
     rows = list(zip(torch.atleast_2d(logits), torch.atleast_2d(expected), strict=True))
     error = float(((logits - expected).norm(dim=-1) / expected.norm(dim=-1)).max())

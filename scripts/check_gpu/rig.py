@@ -25,7 +25,7 @@ class Rig:
     def __init__(self, folder: Path, *, rehearsal: bool) -> None:
         self.rehearsal, self._folder = rehearsal, folder
         target, draft = (models.TINY_TARGET, models.TINY_DRAFT) if rehearsal else (models.QWEN3_8B, models.QWEN3_06B)
-        self._configs = {
+        self.configs = {
             "target": models.make_config(target),
             "draft": models.make_config(draft),
             "pard": models.make_config(draft, pard_token=1, spd_type="pard"),
@@ -39,8 +39,8 @@ class Rig:
 
     @cached_property
     def weights(self) -> dict[str, Weights]:
-        weights, width = {}, self._configs["draft"].hidden_size
-        for seed, (role, config) in enumerate(self._configs.items()):
+        weights, width = {}, self.configs["draft"].hidden_size
+        for seed, (role, config) in enumerate(self.configs.items()):
             device = self.devices[role]
             tensors = models.RandomTensors(config, width, device, self.dtype, seed)
             weights[role] = Weights(config, tensors, kernel=Linear, device=device, dtype=self.dtype)
@@ -49,7 +49,7 @@ class Rig:
     @cached_property
     def lineup(self) -> Lineup:
         folders: dict[str, Any] = {
-            role: models.write_folder(self._folder / role, config) for role, config in self._configs.items()
+            role: models.write_folder(self._folder / role, config) for role, config in self.configs.items()
         }
         return Lineup.open(Preset(**folders, settings={"max_new_tokens": self.new_tokens}))
 
@@ -64,7 +64,7 @@ class Rig:
         return {"target": raced["target"], "draft": raced["draft"], "adapted": self.new_runner("draft", adapted=True)}
 
     def new_engine(self) -> Engine:
-        return Engine(self.lineup, {role: self.new_runner(role) for role in self._configs})
+        return Engine(self.lineup, {role: self.new_runner(role) for role in self.configs})
 
     def new_runner(self, role: str, *, adapted: bool = False) -> GraphRunner:
         weights = self.weights[role]
@@ -72,7 +72,7 @@ class Rig:
         stand_ins: dict[str, Any] = {"graphs": RecordedGraphs(), "build": InterpretedKernel} if self.rehearsal else {}
         runner = GraphRunner(weights, adapter, **stand_ins)
         if role == "pard":
-            runner.mask_token = self._configs[role].pard_token
+            runner.mask_token = self.configs[role].pard_token
         return runner
 
     @property

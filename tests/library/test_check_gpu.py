@@ -52,6 +52,7 @@ def test_kernels_and_graphs_equal_plain_torch(results):
     }
     assert {"target attention", "draft whole pass", "adapted lora", "adapted after growth"} < set(errors)
     assert max(errors.values()) < 1e-5 and results["general"]["tree"]["error"] < 1e-5
+    assert results["peer"]["logits"]["error"] < 1e-5
     assert [(row["fused"], row["plain"] > 20) for row in results["launches"].values()] == [(10, True)] * 3
 
 
