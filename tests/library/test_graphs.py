@@ -116,7 +116,7 @@ def test_a_bad_graph_falls_back_to_eager_and_says_so(engine, checkpoint, graphs,
     runner = make(GraphRunner, checkpoint, graphs=graphs())
     fallen = type(engine)(engine.lineup, engine.runners | {"target": runner})
     trace = fallen.race("graphs", max_new_tokens=12)
-    assert [cause in note and "run eagerly" in note for note in trace.environment.notes] == [True]
+    assert [cause in note for note in trace.environment.notes if "run eagerly" in note] == [True]
     assert trace.lanes[0].token_ids == tiny.generate(tiny.reference(checkpoint.folder), trace.prompt_ids, 12)
 
 

@@ -22,8 +22,8 @@ http = httpx.Client(timeout=PATIENCE, limits=httpx.Limits(max_keepalive_connecti
 TINY_SETTINGS = {"max_new_tokens": 24, "pard_k": 3, "speculative_k": 2, "card_schedule": "turns"}
 
 
-def until(condition):
-    deadline = time.monotonic() + PATIENCE
+def until(condition, patience=PATIENCE):
+    deadline = time.monotonic() + patience
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.05)

@@ -212,6 +212,7 @@ def test_a_race_with_real_models(browser, tmp_path):
         running(tmp_path, preset="small") as server,
         visiting(browser, server, {"max_new_tokens": 16}) as page,
     ):
+        until(lambda: server.status()["state"] != "loading", patience=900)  # a first run downloads them
         trace = run(page, "What is the capital of France?")
         expect(page.locator(".model-state")).to_contain_text("SmolLM2-360M-Instruct")
     assert "Paris" in trace.lanes[0].text
