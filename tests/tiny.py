@@ -25,6 +25,11 @@ class Family(NamedTuple):
     draft: str
     pard: str
 
+    @property
+    def flags(self):
+        """The same for the command line."""
+        return [part for role, folder in self._asdict().items() for part in (f"--{role}", folder)]
+
 
 def byte_tokenizer():
     """One token per byte, so that any text can be a prompt and characters split across tokens."""

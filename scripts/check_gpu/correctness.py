@@ -24,6 +24,7 @@ from decoding.runtime.sampling import Sampler
 from decoding.runtime.torch_runner import TorchRunner
 from decoding.settings import Settings
 from decoding.trace.format import Trace
+from decoding.trace.metrics import seconds
 from decoding.trace.records import Lane
 from scripts.check_gpu.report import Result
 from scripts.check_gpu.rig import Rig
@@ -57,7 +58,7 @@ def lanes(rig: Rig) -> Iterator[Result]:
                 "same_as_baseline": lane.token_ids == trace.lanes[0].token_ids,
                 "largest_gap": gap,
                 "tokens_per_pass": len(lane.token_ids) / len(lane.rounds),
-                "speedup": trace.lanes[0].rounds[-1].end / lane.rounds[-1].end,
+                "speedup": seconds(trace.lanes[0]) / seconds(lane),
                 "branching_rounds": _branching_rounds(lane),
             }
             whole = len(lane.token_ids) == rig.new_tokens

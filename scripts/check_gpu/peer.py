@@ -10,6 +10,7 @@ from transformers import Qwen3ForCausalLM
 from decoding.runtime.context import Context
 from decoding.runtime.devices import synchronize
 from decoding.runtime.weights import FUSED, Weights
+from decoding.trace.metrics import seconds
 from scripts.check_gpu.correctness import compared
 from scripts.check_gpu.report import Result
 from scripts.check_gpu.rig import Rig
@@ -29,15 +30,15 @@ def peer(rig: Rig) -> Iterator[Result]:
         logits = context.run(trace.prompt_ids[-_TOKENS:])
         yield compared("logits", logits, model(ids).logits[0, -_TOKENS:].float(), rig.dtype)
 
-    def seconds(tokens: int) -> float:
+    def generating(tokens: int) -> float:
         began = perf_counter()
         model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=tokens, do_sample=False)
         synchronize(runner.device)
         return perf_counter() - began
 
-    reading = min(seconds(1) for _ in range(3))
-    theirs = rig.new_tokens / (min(seconds(1 + rig.new_tokens) for _ in range(2)) - reading)
-    ours = rig.new_tokens / trace.lanes[0].rounds[-1].end
+    reading = min(generating(1) for _ in range(3))
+    theirs = rig.new_tokens / (min(generating(1 + rig.new_tokens) for _ in range(2)) - reading)
+    ours = rig.new_tokens / seconds(trace.lanes[0])
     yield Result("tokens a second", {"baseline": ours, "generate": theirs, "ratio": ours / theirs})
 
 

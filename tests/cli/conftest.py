@@ -16,7 +16,7 @@ def draftrace(capsys):
 
 @pytest.fixture(scope="session")
 def models(family):
-    return [part for role, folder in family._asdict().items() for part in (f"--{role}", folder)]
+    return family.flags
 
 
 @pytest.fixture

@@ -27,14 +27,9 @@ def draftrace(tmp_path):
     return run
 
 
-@pytest.fixture
-def models(family):
-    return [part for role, folder in family._asdict().items() for part in (f"--{role}", folder)]
-
-
-def test_bench_reports_every_lane_and_the_gpus_memory(draftrace, models, tmp_path):
+def test_bench_reports_every_lane_and_the_gpus_memory(draftrace, family, tmp_path):
     files = "--out", tmp_path / "rows.csv", "--traces", tmp_path / "traces"
-    draftrace("bench", tmp_path / "prompts.txt", *models, "--max-new-tokens", 32, "--limit", 3, *files)
+    draftrace("bench", tmp_path / "prompts.txt", *family.flags, "--max-new-tokens", 32, "--limit", 3, *files)
     with (tmp_path / "rows.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
     assert [row["tokens"] for row in rows] == ["32"] * 12
@@ -43,8 +38,8 @@ def test_bench_reports_every_lane_and_the_gpus_memory(draftrace, models, tmp_pat
     assert {model.device for model in trace.environment.models.values()} == {"cuda:0"}
 
 
-def test_tune_saves_a_preset_for_the_gpu(draftrace, models, tmp_path):
-    draftrace("tune", tmp_path / "prompts.txt", *models, "--max-new-tokens", 12, "--limit", 1, "--save", "mine")
+def test_tune_saves_a_preset_for_the_gpu(draftrace, family, tmp_path):
+    draftrace("tune", tmp_path / "prompts.txt", *family.flags, "--max-new-tokens", 12, "--limit", 1, "--save", "mine")
     preset = json.loads((tmp_path / "home" / "presets" / "mine.json").read_text())
     assert preset["tuned_on"] == "cuda" and {"speculative_k", "pard_k", "card_schedule"} <= set(preset["settings"])
 
