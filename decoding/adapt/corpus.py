@@ -10,6 +10,7 @@ from accelerate import Accelerator
 from pydantic import TypeAdapter, ValidationError
 
 from decoding.adapt.answers import Answer, write_answers
+from decoding.adapt.features import TargetFeatures
 from decoding.adapt.recipe import Recipe
 from decoding.bench.prompts import Prompt
 from decoding.errors import DraftraceError
@@ -80,6 +81,7 @@ def answer_prompts(
     folder: Path,
     accelerator: Accelerator,
     progress: Progress,
+    features: TargetFeatures | None,
 ) -> list[Answer]:
     """Each batch is a file in `folder`. Processes share the batches, and a restart skips those whose file is intact."""
     batches = _batches([len(prompt) + recipe.answer_tokens for prompt in prompts])
@@ -96,6 +98,7 @@ def answer_prompts(
                 limit=recipe.answer_tokens,
                 temperature=temperature,
                 seed=recipe.seed + batch.start,
+                features=features if features and features.caches and features.target is writer else None,
             )
             write_text(paths[batch], json.dumps(answers))
         progress(label, len(own), len(own))

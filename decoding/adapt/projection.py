@@ -1,54 +1,25 @@
 """Trains PARD-2's projection of the target's hidden states, on top of a PARD draft that stays frozen."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from decoding.adapt.answers import Answer
 from decoding.adapt.cod import Packing
+from decoding.adapt.features import TargetFeatures
 from decoding.adapt.mask_only import frozen_weights
 from decoding.adapt.packed import PackedStudent
 from decoding.adapt.saving import replacing_files
-from decoding.files import replacing
 from decoding.models.checkpoint import Checkpoint
-from decoding.models.loading import load_runner
 from decoding.models.pretrained import load_model
 from decoding.models.projection import PROJECTION_FILE, WEIGHT, ProjectionConfig
 from decoding.runtime.adapter import Adapter
-from decoding.runtime.context import Context
 from decoding.runtime.forward import Pass, attention, attention_bias
 
 _SCALING_ANSWERS = 4  # the features' sizes are measured on this many answers
-
-
-class TargetFeatures:
-    """The target's features for a text. On a CPU they cost more than a training step, so they are kept in `folder`."""
-
-    def __init__(self, target: Checkpoint, device: torch.device, folder: Path) -> None:
-        depth = target.text_config.num_hidden_layers
-        # As in the published drafts: the last layer, and those a quarter, a half and three quarters of the way back.
-        self.layers = tuple(dict.fromkeys(-max(1, depth * quarter // 4) for quarter in range(4)))
-        self._runner, self._folder = load_runner(target, device), folder
-
-    def __call__(self, tokens: list[int]) -> Tensor:
-        """[tokens, feature size]. Row t is the feature that token t is paired with: that of t - 1, or zeros."""
-        path = self._folder / f"{hashlib.sha256(repr(tokens).encode()).hexdigest()[:16]}.safetensors"
-        if path.is_file():
-            return load_file(path)["features"].to(self._runner.device, torch.float32)
-        with Context(self._runner, layers=self.layers) as context:
-            context.begin_prompt(len(tokens))
-            while context.prefill(tokens[:-1]):
-                pass
-            features = F.pad(context.features(self.layers), (0, 0, 1, 0)).bfloat16()
-        if features.is_cpu:
-            with replacing(path) as scratch:
-                scratch.write_bytes(save({"features": features}))
-        return features.float()
 
 
 class ProjectionStudent(PackedStudent):

@@ -17,9 +17,10 @@ from accelerate import Accelerator
 from decoding.adapt.answers import Answer
 from decoding.adapt.cod import TrainingCost, cod_shares
 from decoding.adapt.corpus import answer_prompts, encode_prompts, identity, split
+from decoding.adapt.features import TargetFeatures
 from decoding.adapt.full import FullStudent
 from decoding.adapt.mask_only import MaskOnlyStudent
-from decoding.adapt.projection import ProjectionStudent, TargetFeatures
+from decoding.adapt.projection import ProjectionStudent
 from decoding.adapt.recipe import Recipe
 from decoding.adapt.saving import Checkpoints
 from decoding.adapt.score import Score, Student, score
@@ -63,19 +64,20 @@ def adapt(
     work = out.with_name(out.name + ".work")
     with accelerator.main_process_first():
         _claim(work, recipe, training + held_out)
-    answer = functools.partial(answer_prompts, draft=draft, recipe=recipe, accelerator=accelerator, progress=progress)
+    device = accelerator.device
+    features = TargetFeatures(target, device, work / "features") if recipe.projection else None
+    answer = functools.partial(
+        answer_prompts, draft=draft, recipe=recipe, accelerator=accelerator, progress=progress, features=features
+    )
     held_out_answers = answer(held_out_ids, writer=target, temperature=0, folder=work / "held-out")
     answers = answer(training_ids, writer=writer, temperature=recipe.temperature, folder=work / "training")
 
     with torch.random.fork_rng():
         torch.manual_seed(recipe.seed)
-        device = accelerator.device
         student: Student
-        if recipe.projection:
+        if features:
             progress("Reading the target's hidden states", 0, 1)
-            student = ProjectionStudent(
-                draft, start, TargetFeatures(target, device, work / "features"), answers, device
-            )
+            student = ProjectionStudent(draft, start, features, answers, device)
         elif recipe.full:
             student = FullStudent(draft, device, answers + held_out_answers)
         else:
