@@ -11,9 +11,10 @@ from pydantic import ValidationError
 from torch import Tensor
 from transformers import AutoConfig
 
+from decoding.errors import DraftraceError
 from decoding.limits import MAX_POSITIONS
 from decoding.models.checkpoint import Checkpoint, listing, read_object
-from decoding.models.hub import download
+from decoding.models.hub import REPO_ID, download
 from decoding.models.refusals import mismatch, reading, some
 from decoding.models.tensors import Tensors, dense, open_safetensors
 from decoding.options import explain
@@ -39,7 +40,7 @@ class HeadCheckpoint(Checkpoint):
 
     role: str = field(kw_only=True)
     head: HeadConfig = field(kw_only=True)
-    trained_for: str | None = field(kw_only=True)  # the target's name, if the config gives it
+    other_target: str = field(kw_only=True)  # the target that its config names, if that isn't this one
 
     @functools.cached_property
     def expected_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -70,7 +71,7 @@ class HeadCheckpoint(Checkpoint):
 
 
 def open_head(name: str, target: Checkpoint, progress: Progress = silent) -> HeadCheckpoint:
-    """Reads the config and no weights. It refuses a head that was made for a target of another shape."""
+    """Reads the config and no weights. It refuses a head that was made for another target."""
     with reading(name):
         local = Path(name).expanduser()
         is_folder = local.is_dir()
@@ -82,8 +83,20 @@ def open_head(name: str, target: Checkpoint, progress: Progress = silent) -> Hea
         role, verifier = _role(name, raw), raw.get("speculators_config", {}).get("verifier", {})
         head = _read_config(name, role, raw, target)
         _check_target(name, head, raw, verifier.get("architectures"), target)
-    revision, trained_for = None if is_folder else folder.name, verifier.get("name_or_path")
-    return HeadCheckpoint(name, folder, revision, head.layer_config, role=role, head=head, trained_for=trained_for)
+    named = str(verifier.get("name_or_path") or "")
+    other = "" if _is_same_model(named, target.name) else named
+    if target.revision and REPO_ID.fullmatch(other):
+        raise DraftraceError(
+            f"{name} was trained for {other}, not for {target.name}. "
+            "If the target is a copy or a fine-tune of that model, download it and give its path as --target."
+        )
+    revision = None if is_folder else folder.name
+    return HeadCheckpoint(name, folder, revision, head.layer_config, role=role, head=head, other_target=other)
+
+
+def _is_same_model(name: str, target_name: str) -> bool:
+    """Copies differ in their owner and add a prefix or a suffix, as in Meta-Llama-3.1-8B or Qwen3-8B-GGUF."""
+    return Path(name).name.lower() in target_name.lower() or Path(target_name).name.lower() in name.lower()
 
 
 def _role(name: str, raw: dict[str, Any]) -> str:
@@ -159,11 +172,11 @@ def _check_target(name: str, head: HeadConfig, raw: dict[str, Any], architecture
 
 
 def head_notes(head: HeadCheckpoint, target: Checkpoint) -> list[str]:
-    """A fine-tune has its base model's shape, and so does a copy under another name. Neither can be refused."""
-    if not head.trained_for or Path(str(head.trained_for)).name.lower() in target.name.lower():
+    """A local path doesn't tell which model it holds, so a name that differs is no reason to refuse the head."""
+    if not head.other_target:
         return []
     return [
-        f"{head.name} was trained for {head.trained_for}, and the target is {target.name}. "
+        f"{head.name} was trained for {head.other_target}, and the target is {target.name}. "
         "If their weights differ, fewer draft tokens are accepted."
     ]
 

@@ -14,7 +14,8 @@ from decoding.errors import DraftraceError, first_line
 from decoding.models.refusals import mismatch, some
 from decoding.progress import Progress, silent
 
-GGUF_ON_HUB = re.compile(r"([\w.-]+/[\w.-]+):([\w.-]+)")  # owner/repo:Q4_K_M
+REPO_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
+GGUF_ON_HUB = re.compile(rf"({REPO_ID.pattern}):([\w.-]+)")  # owner/repo:Q4_K_M
 
 _REPORT_SECONDS = 0.2
 _NO_ACCESS = (401, 403, 404)

@@ -4,6 +4,7 @@ import functools
 import json
 import shutil
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -225,7 +226,29 @@ def test_a_model_in_the_wrong_role_is_refused(lineup):
         load(head=lineup["head"][1:] * 2)
 
 
-def test_a_head_that_names_another_target_of_the_same_shape_gets_a_note(lineup, tmp_path):
+@pytest.mark.parametrize(
+    ("named", "target", "outcome"),
+    [
+        ("meta-llama/Llama-3.1-8B-Instruct", "deepseek-ai/DeepSeek-R1-Distill-Llama-8B", "refused"),
+        ("meta-llama/Llama-3.1-8B-Instruct", "meta-llama/Meta-Llama-3-8B-Instruct", "refused"),
+        ("meta-llama/Meta-Llama-3.1-8B-Instruct", "meta-llama/Llama-3.1-8B-Instruct", "silent"),
+        ("Qwen/Qwen3-8B", "unsloth/Qwen3-8B-GGUF:Q4_K_M", "silent"),
+        (None, "Qwen/Qwen3-8B", "silent"),
+        ("/data/models/snapshots/0a1b", "Qwen/Qwen3-8B", "noted"),
+    ],
+)
+def test_a_head_that_names_another_hub_model_is_refused_from_its_config(lineup, tmp_path, named, target, outcome):
+    verifier = {"speculators_config": {"verifier": {"name_or_path": named}}}
+    (tmp_path / "config.json").write_text(json.dumps(tiny_heads.eagle3()[0] | verifier))
+    on_hub = replace(Checkpoint.open(lineup["target"]), name=target, revision="0" * 40)
+    if outcome == "refused":
+        with pytest.raises(DraftraceError, match=f"was trained for {named}, not for {target}"):
+            heads.open_head(str(tmp_path), on_hub)
+    else:
+        assert len(heads.head_notes(heads.open_head(str(tmp_path), on_hub), on_hub)) == (outcome == "noted")
+
+
+def test_a_head_that_names_another_model_than_a_local_target_gets_a_note(lineup, tmp_path):
     config, tensors = tiny_heads.eagle3()
     named = {"speculators_config": {"verifier": {"name_or_path": "some/other-8B"}}}
     engine = decoding.load(target=lineup["target"], head=tiny_heads.write(tmp_path, config | named, tensors))
