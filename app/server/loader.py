@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from app.server.defaults import page_defaults
 from decoding import DraftraceError
 from decoding.errors import first_line
 from decoding.methods import METHODS
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from decoding.race.engine import Engine
 
 _CANCELLED = "The load was cancelled."
-# With prefill and the browser's share of the cores, a race of this many seconds ends within 20.
-_RACE_SECONDS, _LENGTH_STEP = 7, 16
 
 _log = logging.getLogger(__name__)
 
@@ -217,19 +216,8 @@ def _describe(engine: "Engine") -> dict[str, Any]:
         "missing": engine.missing,
         "notes": list(dict.fromkeys(environment.notes + left_out)),
         "defaults": engine.settings().model_dump(mode="json"),
-        "shortLength": _short_length(engine),
+        "pageDefaults": page_defaults(engine),
     }
-
-
-def _short_length(engine: "Engine") -> int | None:
-    """The page's default length, if the usual one would keep a visitor waiting and the preset chose none."""
-    if "max_new_tokens" in engine.preset.settings or not engine.machine.costs:
-        return None
-    plain = engine.machine.seconds("target", 1)
-    speculative = min(plain, engine.machine.seconds("target", 4) / 2)  # as if a pass of four tokens delivered two
-    tokens = _RACE_SECONDS / (plain + 2 * speculative)  # the baseline, PARD and CARD
-    length = max(2, int(tokens // _LENGTH_STEP)) * _LENGTH_STEP
-    return length if length < engine.settings().max_new_tokens else None
 
 
 def _progress(load: _Load) -> Generator[str]:

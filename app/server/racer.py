@@ -13,14 +13,16 @@ import gradio as gr
 import spaces
 
 from app.server import feed
+from app.server.defaults import page_defaults
 from app.server.loader import Loader
 from app.server.queue import in_turn
 from app.space import budget, limits, zero_gpu
 from decoding import DraftraceError, Request, Settings
 from decoding.errors import first_line
+from decoding.limits import MAX_LANES
 from decoding.servers.engine import ServerEngine, Update
 from decoding.servers.server import Server
-from decoding.settings import setting_fields
+from decoding.settings import overlay, setting_fields
 
 View = Callable[[Iterable[Update]], Iterator[str]]
 
@@ -34,10 +36,11 @@ class _Order(NamedTuple):
     settings: dict[str, Any]
     servers: list[str]  # by name
     cache_key: tuple[str, str] | None  # a race reuses only a KV cache that was left under the same key
+    page_defaults: bool  # whether those apply to the settings that it leaves out
 
     @property
     def has_local_lanes(self) -> bool:
-        return not self.servers or bool(self.settings.get("lanes"))
+        return not self.servers or bool(self.settings.get("lanes", self.page_defaults))
 
 
 class Racer:
@@ -54,6 +57,7 @@ class Racer:
 
         `race` has a `prompt`, `settings`, the names of its `servers`, the `id` that `stop` takes, and a
         `conversation`: a secret of the browser's, under which a follow-up finds the KV cache of the turn before it.
+        With `pageDefaults`, the page's own lanes and length are the defaults.
         """
         run = str(race.get("id"))[:64]
         log = feed.Log(run)
@@ -113,7 +117,8 @@ class Racer:
             budget.check_request(request, settings)
         conversation = race.get("conversation")
         cache_key = ("page", conversation[:64]) if isinstance(conversation, str) and conversation else None
-        return _Order(request, settings, [name for name in self.servers if name in names], cache_key)
+        servers = [name for name in self.servers if name in names]
+        return _Order(request, settings, servers, cache_key, race.get("pageDefaults") is True)
 
     def _queue(self, race: Any, view: View) -> Generator[str]:
         """A race that a Space would refuse is refused before the wait, if the models are there to tell."""
@@ -122,10 +127,16 @@ class Racer:
             self._check_budget(order)
         return in_turn(self._run(order, view))
 
+    def _settings(self, order: _Order) -> dict[str, Any]:
+        if not (order.page_defaults and order.has_local_lanes):
+            return order.settings
+        defaults = page_defaults(self._loader.engine)
+        return overlay(defaults, {"lanes": defaults["lanes"][: MAX_LANES - len(order.servers)]}, order.settings)
+
     def _check_budget(self, order: _Order) -> tuple[int, Settings]:
         """The prompt's length in tokens, and the resolved settings."""
         engine = self._loader.engine
-        prompt_ids, settings = engine.check(order.request, **order.settings)
+        prompt_ids, settings = engine.check(order.request, **self._settings(order))
         budget.check_race(len(prompt_ids), settings, engine.machine, engine.every_method())
         return len(prompt_ids), settings
 
@@ -158,12 +169,12 @@ class Racer:
             self._reservations.note_stopped()
 
     def _stream(self, order: _Order) -> Generator[Update]:
-        request, settings, names, cache_key = order
-        if names:
+        request, settings = order.request, self._settings(order)
+        if names := order.servers:
             local = self._loader.engine if order.has_local_lanes else None
             yield from ServerEngine([self.servers[name] for name in names], local).stream(request, **settings)
         else:
-            with closing(self._loader.engine.stream(request, cache_key=cache_key, **settings)) as updates:
+            with closing(self._loader.engine.stream(request, cache_key=order.cache_key, **settings)) as updates:
                 yield from (Update(**update._asdict()) for update in updates)
 
     def _timed(self, updates: Iterable[Update]) -> Iterator[Update]:

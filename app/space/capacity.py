@@ -2,12 +2,12 @@
 
 import math
 
+from app.server.defaults import default_lanes
 from app.space import zero_gpu
 from app.space.budget import race_seconds
 from app.space.limits import MAX_QUEUE
 from app.tabs.examples import examples
 from decoding import Settings, Trace
-from decoding.methods import METHODS
 from decoding.models.presets import Preset
 from decoding.race.calibration import suggest_settings
 from decoding.settings import overlay
@@ -28,8 +28,8 @@ def describe_capacity(preset: Preset, flavour: str) -> list[str]:
     if on_cpu and not recording:
         return [*lines, f"No race of the preset {preset.name!r} has been timed on a CPU, so its pace is unknown."]
     machine = measured_machine(recording) if recording else Machine(on_gpu=True)
-    methods = [name for name, method in METHODS.items() if method.baseline or method.featured]
-    settings = Settings(**overlay(suggest_settings(machine), preset.settings, {"methods": methods}))
+    settings = Settings(**overlay(suggest_settings(machine), preset.settings))
+    settings = settings.replace(lanes=default_lanes(settings))
     if flavour.startswith("zero"):
         seconds = zero_gpu.Reservations.seconds(_PROMPT_TOKENS, settings, machine)
     else:

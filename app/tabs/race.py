@@ -4,6 +4,7 @@ from typing import Any
 
 import gradio as gr
 
+from app.server.defaults import default_lanes
 from app.server.queue import QUEUED
 from app.server.racer import Racer
 from app.space import limits
@@ -44,6 +45,7 @@ def _catalogue(racer: Racer) -> dict[str, Any]:
     return {
         "methods": {name: _describe(method) for name, method in METHODS.items()},
         "shared": {name: field for name, field in shared.items() if name not in ("methods", "lanes")},
+        "defaultLanes": default_lanes(Settings()),
         "servers": list(racer.servers),
         "hubPage": limits.hub_page(),
         "hasQuota": limits.on_zero_gpu(),
@@ -57,8 +59,6 @@ def _describe(method: type[Method]) -> dict[str, Any]:
         "label": method.label,
         "about": method.about,
         "colour": method.colour,
-        "isDefault": method.default,
-        "featured": method.featured,
         "baseline": method.baseline,
         "hasDraft": method().drafts_with is not None,
         "needsHead": method().drafts_with not in (None, "draft", "pard"),

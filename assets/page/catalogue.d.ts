@@ -17,8 +17,6 @@ export interface Method {
   label: string;
   about: string;
   colour: number | null;
-  isDefault: boolean;
-  featured: boolean;
   baseline: boolean;
   hasDraft: boolean;
   /** Few presets have a draft head, so such a method is hidden until the server says that it can race. */
@@ -29,6 +27,8 @@ export interface Method {
 export interface Catalogue {
   methods: Record<string, Method>;
   shared: Record<string, Field>;
+  /** The page's lanes until the models have loaded. */
+  defaultLanes: string[];
   /** The names of the operator's servers. */
   servers: string[];
   /** Whether a race uses a visitor's GPU quota. */

@@ -17,7 +17,6 @@ import { problemWith, tidy } from "./values.js";
  */
 /** @typedef {Choices & {prompt: string, history: Message[]}} Input `history` is the conversation before `prompt`. */
 
-const DEFAULT_LANES = 3; // lanes take turns on the hardware, so each one adds to the wait
 const EARLIER_INPUTS = 20;
 /** @type {Input} */
 const BLANK = { prompt: "", history: [], lanes: null, servers: null, flat: {} };
@@ -110,22 +109,17 @@ export class Form {
 
   /** @returns {Lane[]} */
   get lanes() {
-    const { lanes } = this.input;
-    if (!hasModels.value) return [];
-    return lanes && (lanes.length || this.servers.length) ? lanes : this.#defaultLanes;
+    return this.#chosenLanes ?? this.#defaultLanes;
   }
 
-  /** The preset's lanes if it chooses any. Otherwise the baseline and the featured methods, or what can stand in. */
+  get #chosenLanes() {
+    const { lanes } = this.input;
+    if (!hasModels.value) return [];
+    return lanes?.length || this.servers.length ? lanes : null;
+  }
+
   get #defaultLanes() {
-    const { lanes, methods } = loaded.value.defaults;
-    const usable = Object.entries(this.catalogue.methods).filter(([name]) => !(name in loaded.value.missing));
-    const presetChose = methods && usable.some(([name, { isDefault }]) => isDefault !== methods.includes(name));
-    /** @param {(typeof usable)[0]} entry */
-    const rank = ([, { baseline, featured }]) => (baseline || featured ? 0 : 1);
-    const first = usable.toSorted((one, other) => rank(one) - rank(other)).slice(0, DEFAULT_LANES);
-    const usual = usable.filter((entry) => first.includes(entry)).map(([name]) => name);
-    /** @type {string[]} */
-    const specs = lanes?.length ? lanes : presetChose ? methods : usual;
+    const specs = loaded.value.pageDefaults?.lanes ?? this.catalogue.defaultLanes;
     return specs.slice(0, Math.max(this.catalogue.maxLanes - this.servers.length, 0)).map(parseLane);
   }
 
@@ -181,7 +175,7 @@ export class Form {
    * @param {string} name
    */
   usual(name) {
-    if (name === "max_new_tokens" && loaded.value.shortLength) return String(loaded.value.shortLength);
+    if (name in this.#length) return this.#length[name];
     const field = this.fields[name];
     const isPlain = name in this.catalogue.shared || field.type === "boolean";
     return String(loaded.value.defaults[name] ?? (isPlain ? field.default : null) ?? "");
@@ -206,9 +200,10 @@ export class Form {
     return /** @type {Record<string, string>} */ (Object.fromEntries(entries));
   }
 
-  /** @returns {Record<string, string>} Only the page shortens its default, so its races and links must say so. */
+  /** @returns {Record<string, string>} Only the page shortens its default, so its links must say so. */
   get #length() {
-    return loaded.value.shortLength ? { max_new_tokens: this.usual("max_new_tokens") } : {};
+    const length = loaded.value.pageDefaults?.max_new_tokens;
+    return length ? { max_new_tokens: String(length) } : {};
   }
 
   /** How many values the visitor has changed in Settings. */
@@ -234,12 +229,12 @@ export class Form {
     return { ...this.#flat, lanes: this.#specs() };
   }
 
-  /** What `Racer.watch` takes. */
+  /** What `Racer.watch` takes. The server fills in the page's defaults, which depend on models that may be loading. */
   get request() {
     const { prompt, history } = this.input;
     const messages = [...history, { role: "user", content: prompt }];
-    const settings = { ...this.#length, ...this.settings };
-    return { prompt: history.length ? messages : prompt, settings, servers: this.servers };
+    const settings = this.#chosenLanes ? this.settings : this.#flat;
+    return { prompt: history.length ? messages : prompt, settings, servers: this.servers, pageDefaults: true };
   }
 
   /**

@@ -12,7 +12,7 @@ import { computed, signal } from "@preact/signals-core";
  * @property {Record<string, string>} missing Why a method can't race, by its name.
  * @property {string[]} notes They include why any of the default methods can't race.
  * @property {Record<string, any>} defaults The default settings.
- * @property {number | null} shortLength On a slow machine, the length that the page races by default.
+ * @property {{lanes: string[], max_new_tokens?: number}} pageDefaults Where the page's default race differs from them.
  *
  * @typedef {{state: "loading", text: string, share: number}} Loading
  * @typedef {{state: "failed", text: string, retry: boolean}} Failed `retry` says whether a race tries the load again.

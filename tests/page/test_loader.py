@@ -122,6 +122,6 @@ def test_the_status_names_a_pard_2_draft_as_such_and_gives_the_notes(loader, fam
 def test_a_slow_machine_gets_a_shorter_race_unless_the_preset_sets_a_length(engine, monkeypatch, one, wide, length):
     costs = {role: {1: one, 32: wide} for role in engine.runners}
     monkeypatch.setattr(type(engine), "machine", Machine(costs))
-    assert module._describe(engine)["shortLength"] == length
+    assert module._describe(engine)["pageDefaults"].get("max_new_tokens") == length
     monkeypatch.setitem(engine.preset.settings, "max_new_tokens", 200)
-    assert module._describe(engine)["shortLength"] is None
+    assert "max_new_tokens" not in module._describe(engine)["pageDefaults"]

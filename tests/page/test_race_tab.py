@@ -10,6 +10,7 @@ from app.tabs.examples import examples
 from decoding import Trace
 from decoding.limits import MAX_PROMPT_CHARACTERS
 from decoding.trace.stalls import stalls
+from tests import doubles
 from tests.page.server import ENDLESS, Call, http, queued, race, running, until
 from tests.page.visitor import (
     DESKTOP,
@@ -94,6 +95,22 @@ def test_a_recording_plays_while_the_models_load_and_a_failed_download_is_retrie
         expect(page.locator("#stage .notice")).to_be_hidden()
         page.click(".model-state summary")
         expect(page.locator(".model-state dl")).to_contain_text("PARD draft")
+
+
+@pytest.mark.slow
+def test_a_race_that_starts_during_the_load_gets_the_defaults_of_its_models(browser, family, monkeypatch):
+    downloads = break_downloads(monkeypatch)
+    downloads.mended = True
+    doubles.fix_costs(monkeypatch, doubles.Machine({"target": {1: 2, 32: 8}}))
+    (loader := Loader(Choice(target=family.target))).start()
+    with served_here(loader) as server, visiting(browser, server) as page:
+        prompt_box(page).fill("Too early")
+        page.click("#run")
+        expect(page.get_by_text("Waiting for the models to load")).to_be_visible()
+        downloads.go.set()
+        trace = finished(page, "Too early")
+    assert [lane.id for lane in trace.lanes] == ["baseline", "lookup"]
+    assert trace.settings["max_new_tokens"] == 32
 
 
 def test_errors_then_a_live_race_that_is_the_apis_then_a_follow_up(browser, server):
