@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+_WEIGHT_AFTER_MISS = 0.3
+
 
 @dataclass(frozen=True)
 class Packing:
@@ -31,11 +33,11 @@ class Packing:
         own_masks = (anchors == anchors[first:, None]) & (depths <= depths[first:, None])
         return text | own_masks
 
-    def prefix_correct(self, predictions: Tensor, tokens: Tensor) -> Tensor:
-        """[masks]: whether every shallower mask on the same anchor predicted its token."""
-        anchors, depths = self.anchors[self.length :], self.depths[self.length :]
-        wrong = predictions != tokens[anchors + depths + 1]
-        return ~((anchors == anchors[:, None]) & (depths < depths[:, None]) & wrong).any(dim=1)
+    def loss_weights(self, wrong: Tensor) -> Tensor:
+        """The weights of the last rows, given which of them predicted wrongly. A race discards what follows a miss."""
+        anchors, depths = self.anchors[-len(wrong) :], self.depths[-len(wrong) :]
+        after_miss = ((anchors == anchors[:, None]) & (depths < depths[:, None]) & wrong).any(dim=1)
+        return torch.where(after_miss, _WEIGHT_AFTER_MISS, 1.0)
 
 
 @dataclass

@@ -26,6 +26,9 @@ class FullStudent(PackedStudent):
         self.model: Any = load_model(draft, torch.float32, []).to(device)
         self.mask_token = _unused_token(draft, {token for answer in answers for token in answer.tokens})
 
+    def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(self.parameters(), learning_rate, weight_decay=0)
+
     def logits(self, tokens: Tensor, packing: Packing, first: int) -> Tensor:
         """The logits of the packed rows from `first` on."""
         ids, positions = torch.where(packing.depths > 0, self.mask_token, tokens[packing.anchors]), packing.positions

@@ -20,7 +20,6 @@ from decoding.runtime.weights import Weights
 
 _TEACHER_TEMPERATURE = 0.5  # only the draft's top token is proposed, so sharpen the teacher
 _HARD_LABEL_WEIGHT = 0.5  # the weight of the answer's token in the label; the rest is the teacher's distribution
-_WEIGHT_AFTER_MISS = 0.3  # the loss weight of a mask that follows a wrong prediction, which a race would discard
 
 
 class _Frozen(torch.autograd.Function):
@@ -96,8 +95,8 @@ class MaskOnlyStudent(nn.Module):
         labels = (1 - _HARD_LABEL_WEIGHT) * (teacher / _TEACHER_TEMPERATURE).softmax(dim=1)[positions - first]
         labels[torch.arange(len(positions)), tokens[positions + 1]] += _HARD_LABEL_WEIGHT
         logits = self._mask_logits(packing, cache)
-        correct = packing.prefix_correct(logits.argmax(dim=1).cpu(), tokens).to(logits.device)
-        return F.cross_entropy(logits, labels, reduction="none") @ torch.where(correct, 1.0, _WEIGHT_AFTER_MISS)
+        weights = packing.loss_weights(logits.argmax(dim=1).cpu() != tokens[positions + 1])
+        return F.cross_entropy(logits, labels, reduction="none") @ weights.to(logits.device)
 
     def logits(self, tokens: Tensor, packing: Packing, first: int) -> Tensor:
         """The logits of the packed rows from `first` on."""

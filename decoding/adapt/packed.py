@@ -1,4 +1,4 @@
-"""The loss and the optimiser of the students that train on whole packed sequences."""
+"""The loss of the students that train on whole packed sequences."""
 
 from abc import ABC, abstractmethod
 
@@ -11,8 +11,7 @@ from decoding.adapt.cod import Packing, pack
 
 
 class PackedStudent(nn.Module, ABC):
-    def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(self.parameters(), learning_rate, weight_decay=0)
+    discounts_misses = False  # whether masks that follow a wrong prediction count less
 
     def forward(self, answer: Answer, shares: list[float], generator: torch.Generator) -> Tensor:
         """Summed cross-entropy on the answer's tokens, over real tokens and masks."""
@@ -20,7 +19,10 @@ class PackedStudent(nn.Module, ABC):
         packing = self.last_packing = pack(len(tokens), first, shares, generator)
         labels = F.pad(tokens, (0, 1), value=-100)[packing.positions[first:] + 1]  # -100: the last row has no label
         logits = self.logits(tokens, packing, first)
-        return F.cross_entropy(logits, labels.to(logits.device), reduction="sum")
+        losses = F.cross_entropy(logits, labels.to(logits.device), reduction="none")
+        if self.discounts_misses:
+            losses = losses * packing.loss_weights(logits.argmax(dim=1).cpu() != labels).to(logits.device)
+        return losses.sum()
 
     @abstractmethod
     def logits(self, tokens: Tensor, packing: Packing, first: int) -> Tensor:

@@ -11,6 +11,7 @@ from decoding.adapt.answers import Answer
 from decoding.adapt.cod import Packing
 from decoding.adapt.features import TargetFeatures
 from decoding.adapt.mask_only import frozen_weights
+from decoding.adapt.muon import Muon
 from decoding.adapt.packed import PackedStudent
 from decoding.adapt.saving import replacing_files
 from decoding.models.checkpoint import Checkpoint
@@ -25,7 +26,8 @@ _SCALING_ANSWERS = 4  # the features' sizes are measured on this many answers
 class ProjectionStudent(PackedStudent):
     """The draft is a PARD checkpoint, or a model with an adapter. The projection starts at zero, and so as PARD."""
 
-    learning_rate, max_grad_norm = 2e-4, 1.0
+    learning_rate, max_grad_norm = 1e-2, 1.0
+    discounts_misses = True
     gains: Tensor
 
     def __init__(
@@ -47,6 +49,9 @@ class ProjectionStudent(PackedStudent):
         embeddings = weights.embedding[torch.tensor([token for answer in sample for token in answer.tokens])]
         self.register_buffer("gains", embeddings.float().std() / len(sizes) ** 0.5 / sizes.clamp(min=1e-6))
         self.weight = nn.Parameter(torch.zeros(weights.shape.hidden_size, len(sizes), device=device))
+
+    def optimizer(self, learning_rate: float) -> torch.optim.Optimizer:
+        return Muon(self.parameters(), learning_rate)
 
     def logits(self, tokens: Tensor, packing: Packing, first: int) -> Tensor:
         """The logits of the packed rows from `first` on. A mask takes its anchor's feature."""

@@ -28,7 +28,7 @@ class Recipe(Options):
     steps: int = Field(500, ge=1, description="Optimiser steps.")
     batch: int = Field(2, ge=1, description="Answers per step and process.")
     learning_rate: float | None = Field(
-        None, gt=0, description="Peak rate. Default: 8e-3; --full 3e-5; --projection 2e-4."
+        None, gt=0, description="Peak rate. Default: 8e-3; --full 3e-5; --projection 1e-2."
     )
     answers: int | None = Field(None, ge=1, description="Training answers to write. Default: one per prompt.")
     answer_tokens: int = Field(128, ge=4, le=MAX_NEW_TOKENS, description="The most tokens in an answer.")

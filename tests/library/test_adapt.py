@@ -47,12 +47,13 @@ def test_each_depth_keeps_its_share_of_the_anchors_before():
     assert all(deeper <= shallower for shallower, deeper in itertools.pairwise(kept))
 
 
-def test_a_masks_prefix_is_correct_until_its_chain_has_a_wrong_prediction():
-    tokens, packing = torch.arange(8), pack(8, 0, cod_shares(4, 1, 1))
-    masks = list(zip(packing.anchors[8:].tolist(), packing.depths[8:].tolist(), strict=True))
-    predictions = torch.tensor([99 if mask in [(0, 1), (2, 2)] else sum(mask) + 1 for mask in masks])
-    correct = packing.prefix_correct(predictions, tokens)
-    assert {mask for mask, is_correct in zip(masks, correct, strict=True) if not is_correct} == {(0, 2), (0, 3), (2, 3)}
+def test_a_mask_weighs_less_once_its_chain_has_a_wrong_prediction():
+    packing = pack(8, 0, cod_shares(4, 1, 1))
+    rows = list(zip(packing.anchors.tolist(), packing.depths.tolist(), strict=True))
+    for scored, after_real_miss in (rows[8:], set()), (rows, {(4, 1), (4, 2)}):
+        weights = packing.loss_weights(torch.tensor([row in [(0, 1), (2, 2), (4, 0)] for row in scored]))
+        lighter = {row for row, weight in zip(scored, weights, strict=True) if weight < 1}
+        assert lighter == {(0, 2), (0, 3), (2, 3)} | after_real_miss
 
 
 @pytest.mark.parametrize("mode", ["adapter", "adapter-torch", "full"])

@@ -6,15 +6,19 @@ import torch
 import decoding
 from app.cli import main
 from decoding import DraftraceError, Request
+from decoding.adapt.answers import write_answers
 from decoding.adapt.cod import pack
+from decoding.adapt.features import TargetFeatures
 from decoding.adapt.recipe import Recipe
 from decoding.adapt.score import score
 from decoding.adapt.train import adapt
 from decoding.bench.prompts import Prompt
 from decoding.models.checkpoint import Checkpoint
+from decoding.models.loading import load_runner
 from decoding.processes import start_accelerator
 from decoding.runtime.adapter import Adapter
 from decoding.runtime.context import Context
+from decoding.runtime.devices import CPU
 from decoding.runtime.weights import Shape
 from tests import tiny, tiny_heads
 
@@ -77,6 +81,20 @@ def test_the_command_reports_the_change_and_resumes(family, tmp_path, capsys):
     for steps in "2", "3":
         assert main(["adapt", str(tmp_path / "prompts.txt"), *flags, "--steps", steps, "--out", f"{tmp_path}/out"]) == 0
         assert "Without the projection it is" in capsys.readouterr().out
+
+
+def test_features_kept_while_answering_are_those_of_a_pass_over_the_text(family, tmp_path):
+    target = Checkpoint.open(family.target)
+    kept, computed = (TargetFeatures(target, CPU, tmp_path / name) for name in ("kept", "computed"))
+    prompts = [[1, 2, 3, 4, 5], [1, 2, 3], [1, 2, 9, 8]]
+    options = {"limit": 6, "temperature": 0, "seed": 0}
+    runner = load_runner(target, CPU)
+    stop_ids = frozenset(write_answers(runner, prompts[:1], stop_ids=frozenset(), **options)[0].tokens[6:7])
+    answers = write_answers(runner, prompts, stop_ids=stop_ids, features=kept, **options)
+    assert len({len(tokens) - first for tokens, first in answers}) > 1  # one ends while the others go on
+    assert len(list((tmp_path / "kept").iterdir())) == 3
+    for tokens, _ in answers:
+        torch.testing.assert_close(kept(tokens), computed(tokens), rtol=0.02, atol=0.02)
 
 
 @pytest.mark.parametrize(
