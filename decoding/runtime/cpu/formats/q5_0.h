@@ -1,24 +1,25 @@
 /* Q5_0: weight = scale * (quant - 16), in blocks of 32. */
 #pragma once
-#include "quantized.h"
+#include "five_bits.h"
 
 typedef struct { uint16_t scale; uint8_t fifth_bits[4], nibbles[16]; } BlockQ5_0;
-typedef struct { Nibbles nibbles; BitPlane fifth_bits; uint16_t scales[PANEL]; } PackedQ5_0;
+typedef struct { FiveBits quants; uint16_t scales[PANEL]; } PackedQ5_0;
 
 static void pack_Q5_0(const void *source, void *block, int row) {
     const BlockQ5_0 *from = source;
     PackedQ5_0 *to = block;
-    uint32_t source_bits, plane = 0;
-    memcpy(&source_bits, from->fifth_bits, sizeof source_bits);
-    for (int q = 0; q < QUADS; q++) plane |= ((source_bits >> 4 * q & 15) * 0x00204081 & 0x01010101) << q; /* a bit to each byte */
-    copy_nibbles(&to->nibbles, row, from->nibbles);
-    to->fifth_bits.bits[row / LANES][row % LANES] = plane;
+    uint32_t fifth_bits, nibbles[4];
+    memcpy(&fifth_bits, from->fifth_bits, sizeof fifth_bits);
+    memcpy(nibbles, from->nibbles, sizeof nibbles);
+    RowGroup group;
+    for (int q = 0; q < QUADS; q++) /* the product moves a bit to each byte */
+        group.quads[q] = (nibbles[q % 4] >> q / 4 * 4 & 0x0f0f0f0f) | ((fifth_bits >> 4 * q & 15) * 0x02040810 & 0x10101010);
+    pack_five_bits(&to->quants, row, group);
     to->scales[row] = from->scale;
 }
 
 INLINE Words quad_Q5_0(const void *block, int group, int vector, int quad) {
-    const PackedQ5_0 *from = block;
-    return nibbles_of(&from->nibbles, vector, quad) | fifth_bits_of(&from->fifth_bits, vector, quad);
+    return five_bits_of(&((const PackedQ5_0 *)block)->quants, vector, quad);
 }
 
 INLINE Scaling scaling_Q5_0(const void *block, int group, int vector, int half) {

@@ -1,9 +1,10 @@
 /* Q5_K: Q4_K with a fifth bit for each quant. */
 #pragma once
+#include "five_bits.h"
 #include "q4_k.h"
 
 typedef struct { BlockScales scales; uint8_t fifth_bits[GROUP], nibbles[4][GROUP]; } BlockQ5_K;
-typedef struct { PackedScales scales; struct { Nibbles nibbles; BitPlane fifth_bits; } groups[8]; } PackedQ5_K;
+typedef struct { PackedScales scales; FiveBits groups[8]; } PackedQ5_K;
 
 static void pack_Q5_K(const void *source, void *block, int row) {
     const BlockQ5_K *from = source;
@@ -13,14 +14,12 @@ static void pack_Q5_K(const void *source, void *block, int row) {
         RowGroup group;
         for (int k = 0; k < GROUP; k++)
             group.quants[k] = (from->nibbles[g / 2][k] >> g % 2 * 4 & 15) | (from->fifth_bits[k] >> g & 1) << 4;
-        pack_nibbles(&to->groups[g].nibbles, row, &group);
-        pack_bit(&to->groups[g].fifth_bits, row, &group, 4);
+        pack_five_bits(to->groups + g, row, group);
     }
 }
 
 INLINE Words quad_Q5_K(const void *block, int group, int vector, int quad) {
-    const PackedQ5_K *from = block;
-    return nibbles_of(&from->groups[group].nibbles, vector, quad) | fifth_bits_of(&from->groups[group].fifth_bits, vector, quad);
+    return five_bits_of(((const PackedQ5_K *)block)->groups + group, vector, quad);
 }
 
 /* A zero point of 16 keeps a group's sum within 16 bits. The offset makes up for it. */

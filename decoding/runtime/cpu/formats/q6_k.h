@@ -6,8 +6,11 @@ typedef struct { uint8_t nibbles[2][2][GROUP], high_bits[2][GROUP]; int8_t half_
 typedef struct {
     uint16_t scale[PANEL];
     int8_t half_scales[16][PANEL];
-    struct { Nibbles nibbles; Words high_bits[2][2]; } groups[8]; /* a byte of high_bits has two bits of four quads */
+    Words quads[8][2][2][3]; /* by group, vector and half. The two spare bits of three quads hold the fourth */
 } PackedQ6_K;
+
+/* The fourth quad's bits, XORed with bits of the other three. Packing cancels those, which saves masking them here. */
+#define FOURTH_QUAD(three) ((three)[0] >> 6 ^ (three)[1] >> 4 ^ (three)[2] >> 2)
 
 static void pack_Q6_K(const void *source, void *block, int row) {
     const BlockQ6_K *from = source;
@@ -15,24 +18,20 @@ static void pack_Q6_K(const void *source, void *block, int row) {
     to->scale[row] = from->scale;
     for (int half = 0; half < 16; half++) to->half_scales[half][row] = from->half_scales[half];
     UNROLLED for (int g = 0; g < 8; g++) {
-        RowGroup low, high;
-        for (int k = 0; k < GROUP; k++) {
-            low.quants[k] = from->nibbles[g / 4][g % 2][k] >> g / 2 % 2 * 4;
-            high.quants[k] = from->high_bits[g / 4][k] >> g % 4 * 2 & 3;
-        }
-        pack_nibbles(&to->groups[g].nibbles, row, &low);
+        RowGroup group;
+        for (int k = 0; k < GROUP; k++)
+            group.quants[k] = (from->nibbles[g / 4][g % 2][k] >> g / 2 % 2 * 4 & 15) | (from->high_bits[g / 4][k] >> g % 4 * 2 & 3) << 4;
         for (int half = 0; half < 2; half++) {
-            const uint32_t *quads = high.quads + 4 * half;
-            to->groups[g].high_bits[row / LANES][half][row % LANES] = quads[0] | quads[1] << 2 | quads[2] << 4 | quads[3] << 6;
+            const uint32_t *quads = group.quads + 4 * half, missing = quads[3] ^ FOURTH_QUAD(quads);
+            for (int i = 0; i < 3; i++) to->quads[g][row / LANES][half][i][row % LANES] = quads[i] | (missing << (6 - 2 * i) & 0xc0c0c0c0);
         }
     }
 }
 
 INLINE Words quad_Q6_K(const void *block, int group, int vector, int quad) {
-    const PackedQ6_K *from = block;
-    Words bits = from->groups[group].high_bits[vector][quad / 4];
-    bits = quad % 4 == 3 ? bits >> 2 : bits << (4 - quad % 4 * 2);
-    return nibbles_of(&from->groups[group].nibbles, vector, quad) | (bits & 0x30303030);
+    const Words *three = ((const PackedQ6_K *)block)->quads[group][vector][quad / 4];
+    if (quad % 4 < 3) return three[quad % 4] & 0x3f3f3f3f;
+    return FOURTH_QUAD(three) & 0x3f3f3f3f;
 }
 
 INLINE Scaling scaling_Q6_K(const void *block, int group, int vector, int half) {

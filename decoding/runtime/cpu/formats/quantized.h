@@ -30,10 +30,8 @@ typedef struct {
     Scaling (*scaling)(const void *block, int group, int vector, int half);
 } Layout;
 
-/* The low four bits of a group. Quads q and q + 4 share a vector, as low and high nibbles. */
+/* A group of 4-bit quants. Quads q and q + 4 share a vector, as low and high nibbles. */
 typedef struct { Words bits[2][QUADS / 2]; } Nibbles;
-/* One more bit of a group. Bit q of each byte belongs to quad q. */
-typedef struct { Words bits[2]; } BitPlane;
 
 /* One row's group, while it is packed. */
 typedef union { uint8_t quants[GROUP]; uint32_t quads[QUADS]; } RowGroup;
@@ -48,19 +46,8 @@ INLINE void copy_nibbles(Nibbles *to, int row, const uint8_t *from) {
     for (int q = 0; q < QUADS / 2; q++) memcpy((uint32_t *)&to->bits[row / LANES][q] + row % LANES, from + 4 * q, 4);
 }
 
-INLINE void pack_bit(BitPlane *to, int row, const RowGroup *from, int bit) {
-    uint32_t bits = 0;
-    for (int q = 0; q < QUADS; q++) bits |= (from->quads[q] >> bit & 0x01010101) << q;
-    to->bits[row / LANES][row % LANES] = bits;
-}
-
 INLINE Words nibbles_of(const Nibbles *from, int vector, int quad) {
     return from->bits[vector][quad % 4] >> quad / 4 * 4 & 0x0f0f0f0f;
-}
-
-INLINE Words fifth_bits_of(const BitPlane *from, int vector, int quad) {
-    Words bits = from->bits[vector];
-    return (quad < 4 ? bits << (4 - quad) : bits >> (quad - 4)) & 0x10101010;
 }
 
 /* Whether 8-bit quants stay signed. NEON multiplies signed bytes, and 16-bit sums need each product widened at once. */
