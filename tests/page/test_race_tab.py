@@ -284,10 +284,12 @@ def test_stop_before_the_server_has_answered_run_still_cancels(browser, server):
 @pytest.mark.slow
 def test_an_example_or_a_trace_file_ends_the_race_that_it_replaces(browser, server):
     example = examples()[1]
-    replacements = [
-        lambda: choose_example(page, example.title),
-        lambda: open_trace(page, example.recording),
-    ]
+
+    def open_a_file():
+        expect(page.locator("#player .lane .token").first).to_be_attached()  # the first round rebuilds the drawers
+        open_trace(page, example.recording)
+
+    replacements = [lambda: choose_example(page, example.title), open_a_file]
     with visiting(browser, server, ENDLESS | {"prompt": "Endless"}) as page, server.fault("slow"):
         for replace in replacements:
             prompt_box(page).fill("Endless")
