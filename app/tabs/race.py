@@ -59,7 +59,6 @@ def _describe(method: type[Method]) -> dict[str, Any]:
         "label": method.label,
         "about": method.about,
         "colour": method.colour,
-        "baseline": method.baseline,
         "hasDraft": method().drafts_with is not None,
         "needsHead": method().drafts_with not in (None, "draft", "pard"),
         "options": _fields(method.model_json_schema()),

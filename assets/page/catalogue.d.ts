@@ -17,7 +17,6 @@ export interface Method {
   label: string;
   about: string;
   colour: number | null;
-  baseline: boolean;
   hasDraft: boolean;
   /** Few presets have a draft head, so such a method is hidden until the server says that it can race. */
   needsHead: boolean;

@@ -43,28 +43,27 @@ def write_answers(
         context.begin_prompt(longest)
         while context.prefill(prefix):
             pass
-        tips = {}  # for each unfinished sequence, the index of its last token in the context
-        rows = []  # for each sequence, the indices of all its tokens there
-        for index, prompt in enumerate(prompts):
+        paths = []  # for each sequence: -1, then the indices of its tokens in the context
+        for prompt in prompts:
             suffix = prompt[len(prefix) : -1]
             chain = [len(prefix) - 1, *range(len(context), len(context) + len(suffix))]
             if suffix:
                 context.run(suffix, parents=chain[:-1], rows=0)
-            tips[index] = chain[-1]
-            rows.append([*range(len(prefix)), *chain[1:]])
+            paths.append([*range(-1, len(prefix) - 1), *chain])
+        running = list(range(len(prompts)))
         for _ in range(limit):
-            first = len(context)
-            logits = context.run([texts[index][-1] for index in tips], parents=list(tips.values()))
+            first, parents = len(context), [paths[index][-1] for index in running]
+            logits = context.run([texts[index][-1] for index in running], parents=parents)
             context.truncate(len(context))  # frees a recurrent model's earlier states
             if temperature > 0:  # Gumbel-max sampling
                 logits = logits / temperature - torch.empty_like(logits).exponential_(generator=generator).log()
-            for row, (index, token) in enumerate(zip(tips, logits.argmax(dim=1).tolist(), strict=True), first):
+            for row, (index, token) in enumerate(zip(running, logits.argmax(dim=1).tolist(), strict=True), first):
                 texts[index].append(token)
-                rows[index].append(row)
-            tips = {index: rows[index][-1] for index in tips if texts[index][-1] not in stop_ids}
-            if not tips:
+                paths[index].append(row)
+            running = [index for index in running if texts[index][-1] not in stop_ids]
+            if not running:
                 break
         if features:
-            for text, indices in zip(texts, rows, strict=True):
-                features.store(text, context.features(features.layers, np.array(indices)))
+            for text, path in zip(texts, paths, strict=True):
+                features.store(text, context.features(features.layers, np.array(path[1:])))
     return [Answer(text, len(prompt)) for text, prompt in zip(texts, prompts, strict=True)]

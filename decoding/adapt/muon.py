@@ -1,7 +1,7 @@
 """Muon (Jordan et al., 2024) for the adapter's and the projection's thin matrices.
 
 torch.optim.Muon iterates in bf16, which is very slow on most CPUs, and rejects vectors. These matrices
-are thin enough to orthogonalise exactly, through its small Gram matrix.
+are thin enough to orthogonalise exactly, through their small Gram matrices.
 """
 
 from collections.abc import Iterable
